@@ -26,8 +26,7 @@ def inline(function: Function) -> Function:
 def _compile(function: Function, **options: Any) -> Function:
     compiled = numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function)
     # numba only watches a kernel's own file, and would keep stale code after a callee's file changed.
-    if not numba.config.DISABLE_JIT:
-        compiled._cache._cache_file._source_stamp = _stamp(function.__module__)
+    compiled._cache._cache_file._source_stamp = _stamp(function.__module__)
     return cast(Function, compiled)
 
 
