@@ -1,0 +1,99 @@
+"""Cells, and how each kind of cell becomes keys."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from oddsmith_core.features import limits
+from oddsmith_core.features.alphabet import alphabet
+from oddsmith_core.features.memory import helper
+from oddsmith_core.features.murmur import murmur
+from oddsmith_core.features.numbers import number_end, read_number, size_of
+from oddsmith_core.features.words import cut_words, emit, has_words
+from oddsmith_core.jit import kernel
+from oddsmith_core.keys import SIZE, VALUE, make_key, mix
+from oddsmith_core.ragged import Ragged
+
+U = np.uint64
+FIELD, CUT, START, END = range(CELL_COLUMNS := 4)
+
+STRING, NUMBER = range(1, 3)
+"""Cuts for a JSON value."""
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Event `i` has the rows `starts[i]:starts[i + 1]` of `table`, whose spans are of the padded `text`."""
+
+    text: np.ndarray
+    starts: np.ndarray
+    table: np.ndarray
+    """int64: the field's hash, the cut, and a span."""
+
+    def keys(self) -> Ragged:
+        """Each event's keys in the order of its cells, repeats included."""
+        return self._cut(np.empty((0, 2), np.int64))
+
+    def texts(self) -> dict[int, str]:
+        """For a single event: the text that each key was first cut from."""
+        spans = np.empty((limits.FEATURES, 2), np.int64)
+        keys = self._cut(spans).values
+        text = self.text.tobytes()
+        found = zip(keys[::-1].tolist(), spans[: len(keys)][::-1].tolist(), strict=True)
+        return {key: text[start:end].decode(errors="replace") for key, (start, end) in found}
+
+    def _cut(self, spans: np.ndarray) -> Ragged:
+        starts = np.zeros(len(self.starts), np.int64)
+        keys = np.empty(2 * self.starts[-1] + len(self.text) // 8 + limits.FEATURES, U)
+        done = 0
+        while True:
+            done = _cut(self.text, self.starts, self.table, alphabet(), keys, spans, starts, done)
+            if done == len(starts) - 1:
+                return Ragged(starts, keys[: starts[-1]])
+            keys = np.concatenate([keys, np.empty_like(keys)])
+
+
+@helper
+def put_cell(table: np.ndarray, count: int, field: int, cut: int, start: int, end: int) -> int:
+    table[count, FIELD], table[count, CUT], table[count, START], table[count, END] = field, cut, start, end
+    return count + 1
+
+
+@kernel
+def _cut(
+    text: np.ndarray,
+    cell_starts: np.ndarray,
+    table: np.ndarray,
+    letters: np.ndarray,
+    keys: np.ndarray,
+    spans: np.ndarray,
+    starts: np.ndarray,
+    event: int,
+) -> int:
+    """Cut events from `event` on while `keys` has room for one more. Returns the first that is left."""
+    while event < len(starts) - 1 and starts[event] + limits.FEATURES <= len(keys):
+        room = keys[starts[event] : starts[event] + limits.FEATURES]
+        cells = table[cell_starts[event] : cell_starts[event + 1]]
+        starts[event + 1] = starts[event] + _cut_event(text, cells, letters, room, spans)
+        event += 1
+    return event
+
+
+@helper
+def _cut_event(
+    text: np.ndarray, cells: np.ndarray, letters: np.ndarray, keys: np.ndarray, spans: np.ndarray
+) -> int:
+    count = 0
+    for i in range(len(cells)):
+        field, cut, start, end = U(cells[i, FIELD]), cells[i, CUT], cells[i, START], cells[i, END]
+        numeric = cut == NUMBER or number_end(text, start, end) == end
+        fingerprint, value = read_number(text, start, end, cut == STRING) if numeric else (U(0), np.nan)
+        hashed = mix(fingerprint ^ field) if fingerprint else murmur(text, start, end, field)
+        count = emit(keys, spans, count, make_key(field, np.int64(VALUE), hashed), start, end)
+        if not np.isnan(value):
+            count = emit(keys, spans, count, make_key(field, np.int64(SIZE), size_of(value)), start, end)
+        elif has_words(text, start, end, letters):
+            # Room is kept for the value and the size of every later cell.
+            room = keys[: min(count + limits.TEXT_FEATURES, len(keys) - 2 * (len(cells) - i))]
+            count = cut_words(text, start, end, field, letters, room, spans, count)
+    return count

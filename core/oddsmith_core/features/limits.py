@@ -1,0 +1,21 @@
+"""How much one record may hold."""
+
+# Past these, a record is refused.
+RECORD_BYTES = 48 << 20
+DEPTH = 64
+VALUES = 10_000
+"""Fields and list items together, those under an ignored field apart."""
+NAME_BYTES = 4096
+MAIL_BYTES = 32 << 20
+MAIL_PARTS = 1000
+
+# Past these, the rest is left unread and the event is still scored.
+FEATURES = 32_768
+TEXT_FEATURES = 8192
+"""From one text, repeats included."""
+BODY_CHARACTERS = 256 << 10
+HEADERS = 500
+
+NAMES = 4096
+"""Groups whose field's name is remembered."""
+NAME_CHARACTERS = 200

@@ -1,0 +1,35 @@
+"""MurmurHash3 (x64, 128 bits; Austin Appleby's algorithm) over a span of padded bytes."""
+
+import numpy as np
+
+from oddsmith_core.features.memory import helper, load
+from oddsmith_core.keys import mix
+
+U = np.uint64
+_C1, _C2 = U(0x87C37B91114253D5), U(0x4CF5AD432745937F)
+_FIRST_BYTES = np.array([(1 << 8 * min(count, 8)) - 1 for count in range(16)], U)
+
+
+@helper
+def _rotate(bits: np.uint64, by: int) -> np.uint64:
+    return bits << U(by) | bits >> U(64 - by)
+
+
+@helper
+def murmur(text: np.ndarray, start: int, end: int, seed: np.uint64) -> np.uint64:
+    """The low 64 bits of the hash. Seeds below 2**32 give what every other implementation gives."""
+    h1 = h2 = seed
+    at = start
+    while end - at >= 16:
+        h1 ^= _rotate(load(text, at) * _C1, 31) * _C2
+        h1 = (_rotate(h1, 27) + h2) * U(5) + U(0x52DCE729)
+        h2 ^= _rotate(load(text, at + 8) * _C2, 33) * _C1
+        h2 = (_rotate(h2, 31) + h1) * U(5) + U(0x38495AB5)
+        at += 16
+    # A missing part of the tail is zero, and zero leaves the state as it is: no branch is needed.
+    h1 ^= _rotate((load(text, at) & _FIRST_BYTES[end - at]) * _C1, 31) * _C2
+    h2 ^= _rotate((load(text, at + 8) & _FIRST_BYTES[max(end - at - 8, 0)]) * _C2, 33) * _C1
+    h1 ^= U(end - start)
+    h2 ^= U(end - start)
+    h1 += h2
+    return mix(h1) + mix(h1 + h2)

@@ -1,0 +1,103 @@
+"""Numbers, read exactly from their digits so that no spelling matters and no long id is rounded."""
+
+import numpy as np
+
+from oddsmith_core.features.memory import byte, helper
+from oddsmith_core.keys import SIZE_ZERO, mix
+
+U = np.uint64
+MINUS, PLUS, POINT, ZERO, LETTER_E = b"-+.0e"
+
+SMALLEST_SIZE = 2.0**-16
+"""Anything nearer to zero, but not zero, is one step from it. So 1 is 65 steps from zero."""
+_SMALLEST_STEP = int(np.float64(SMALLEST_SIZE).view(np.int64)) >> 50
+_LARGEST_SIZE = 1e300
+_ID_DIGITS = 16
+"""A whole number this long is an id, and has no size."""
+_EXACT_DIGITS = 19
+_MOST_POWER = 400
+_POWERS = 10.0 ** np.arange(309)
+
+
+@helper
+def is_digit(code: int) -> bool:
+    return bool(U(code - ZERO) < U(10))
+
+
+@helper
+def _after_digits(text: np.ndarray, at: int, end: int) -> int:
+    while at < end and is_digit(byte(text, at)):
+        at += 1
+    return at
+
+
+@helper
+def number_end(text: np.ndarray, at: int, end: int) -> int:
+    """Where the JSON number that starts at `at` ends, or -1 if there is none."""
+    first = at + (byte(text, at) == MINUS)
+    at = _after_digits(text, first, end)
+    if at == first or (at > first + 1 and byte(text, first) == ZERO):
+        return -1
+    if at < end and byte(text, at) == POINT:
+        first = at + 1
+        at = _after_digits(text, first, end)
+    if first < at < end and byte(text, at) | 0x20 == LETTER_E:
+        first = at + 1 + (byte(text, at + 1) == MINUS or byte(text, at + 1) == PLUS)
+        at = _after_digits(text, first, end)
+    return at if at > first else -1
+
+
+@helper
+def read_number(text: np.ndarray, start: int, end: int, quoted: bool) -> tuple[np.uint64, float]:
+    """A valid number's fingerprint and its value.
+
+    The fingerprint is 0 where the text itself must serve, and the value is NaN for an id. In quotes, an
+    exponent needs a sign or a decimal point before it, or hex ids such as 12345e12 would be numbers.
+    """
+    negative = byte(text, start) == MINUS
+    at = start + negative
+    digits = U(0)
+    count = zeros = power = fraction = 0
+    while at < end and byte(text, at) | 0x20 != LETTER_E:
+        code = byte(text, at)
+        at += 1
+        if code == POINT:
+            fraction = 1
+            continue
+        power -= fraction
+        zeros += 1
+        if code != ZERO:
+            count += zeros if count else 1
+            if count <= _EXACT_DIGITS:
+                digits = digits * U(_POWERS[min(zeros, _EXACT_DIGITS)]) + U(code - ZERO)
+            else:
+                power += zeros
+            zeros = 0
+    power += zeros
+    plain = at == end
+    if not plain:
+        sign = byte(text, at + 1)
+        exponent = 0
+        for i in range(at + 1 + (not is_digit(sign)), end):
+            exponent = min(exponent * 10 + byte(text, i) - ZERO, _MOST_POWER)
+        if exponent == _MOST_POWER or (quoted and is_digit(sign) and not fraction):
+            return U(0), np.nan
+        power += -exponent if sign == MINUS else exponent
+    if count == 0:
+        return U(1), 0.0
+    scale = _POWERS[min(abs(power), len(_POWERS) - 1)]
+    value = float(digits) * scale if power >= 0 else float(digits) / scale
+    if plain and power >= 0 and value >= _POWERS[_ID_DIGITS - 1] and not (fraction and count > _EXACT_DIGITS):
+        value = np.nan
+    fingerprint = mix(digits) + U(2 * power + negative) if count <= _EXACT_DIGITS else U(0)
+    return fingerprint, -value if negative else value
+
+
+@helper
+def size_of(value: float) -> np.uint64:
+    """`SIZE_ZERO`, plus or minus four steps for each doubling."""
+    if value == 0:
+        return U(SIZE_ZERO)
+    bits = np.float64(min(max(abs(value), SMALLEST_SIZE), _LARGEST_SIZE)).view(np.int64)
+    steps = (bits >> 50) - _SMALLEST_STEP + 1  # a float's exponent and its first two binary places
+    return U(SIZE_ZERO + steps if value > 0 else SIZE_ZERO - steps)

@@ -1,0 +1,139 @@
+"""Rows of keys: putting them in order, and finding the groups that have no name yet."""
+
+import numpy as np
+
+from oddsmith_core.features import limits
+from oddsmith_core.features.memory import helper
+from oddsmith_core.jit import kernel
+from oddsmith_core.keys import group_of
+from oddsmith_core.ragged import Ragged
+
+U = np.uint64
+_SPREAD = U(0x9E3779B97F4A7C15)
+_STAMPS = 1 << 14
+
+
+def tidy(rows: Ragged) -> Ragged:
+    """Drop each row's repeats and put the keys of a group side by side. Reuses the memory of `rows`."""
+    longest = int(rows.lengths.max(initial=0))
+    places, lists = np.empty(8 * longest + 8, np.int32), np.empty((2, longest + 1), U)
+    numbers = np.empty((2, longest + 1), np.int64)
+    _tidy(rows.starts, rows.values, np.zeros(_STAMPS, np.int32), places, lists, numbers)
+    return Ragged(rows.starts, rows.values[: rows.starts[-1]])
+
+
+def side_by_side(left: Ragged, right: Ragged) -> Ragged:
+    """Each row of `left`, followed by the same row of `right`."""
+    pairs = Ragged.concatenate([left, right])[np.arange(2 * len(left)).reshape(2, -1).T.ravel()]
+    return Ragged(pairs.starts[::2].copy(), pairs.values)
+
+
+class SeenGroups:
+    """The first `limits.NAMES` groups that were met."""
+
+    def __init__(self) -> None:
+        self._table = np.full(4 * limits.NAMES, -1, np.int32)
+        self._room = limits.NAMES
+
+    def admit(self, rows: Ragged) -> list[tuple[int, int]]:
+        """The row and the group of each first meeting."""
+        found = np.empty((self._room, 2), np.int64)
+        count = _admit(rows.starts, rows.values, self._table, found) if self._room else 0
+        self._room -= count
+        return [(row, group) for row, group in found[:count].tolist()]
+
+
+@kernel
+def _admit(starts: np.ndarray, keys: np.ndarray, table: np.ndarray, found: np.ndarray) -> int:
+    count = 0
+    for row in range(len(starts) - 1):
+        for i in range(starts[row], starts[row + 1]):
+            group = group_of(keys[U(i)])
+            place = U(group) & U(len(table) - 1)
+            while table[place] != group and table[place] >= 0:
+                place = place + U(1) & U(len(table) - 1)
+            if table[place] < 0:
+                if count == len(found):
+                    return count
+                table[place], found[count, 0], found[count, 1] = group, row, group
+                count += 1
+    return count
+
+
+@kernel
+def _tidy(
+    starts: np.ndarray,
+    keys: np.ndarray,
+    stamps: np.ndarray,
+    places: np.ndarray,
+    lists: np.ndarray,
+    numbers: np.ndarray,
+) -> None:
+    start = 0
+    for row in range(1, len(starts)):
+        source, target = keys[start : starts[row]], keys[starts[row - 1] :]
+        start = starts[row]
+        # Most rows have one key a group, and are in order as they are.
+        repeats = False
+        for key in source:
+            place = U(group_of(key) & _STAMPS - 1)
+            repeats |= stamps[place] == row
+            stamps[place] = row
+        count = len(source)
+        if repeats:
+            count = _regroup(source, target, places, lists[0], lists[1], numbers[0], numbers[1])
+        elif starts[row - 1] + count < start:
+            for i in range(count):
+                target[i] = source[i]
+        starts[row] = starts[row - 1] + count
+
+
+@helper
+def _regroup(
+    source: np.ndarray,
+    target: np.ndarray,
+    places: np.ndarray,
+    distinct: np.ndarray,
+    groups: np.ndarray,
+    owners: np.ndarray,
+    ends: np.ndarray,
+) -> int:
+    """A counting sort of the distinct keys, by their groups' first appearance."""
+    mask = _clear(places, len(source))
+    count = 0
+    for key in source:
+        count += _intern(places, mask, distinct, count, key) == count
+    mask = _clear(places, count)
+    kinds = 0
+    for i in range(count):
+        ends[kinds] = 0
+        owners[i] = _intern(places, mask, groups, kinds, U(group_of(distinct[i])))
+        kinds += owners[i] == kinds
+        ends[owners[i]] += 1
+    for kind in range(1, kinds):
+        ends[kind] += ends[kind - 1]
+    for i in range(count - 1, -1, -1):
+        ends[owners[i]] -= 1
+        target[ends[owners[i]]] = distinct[i]
+    return count
+
+
+@helper
+def _clear(places: np.ndarray, count: int) -> np.uint64:
+    size = 8
+    while size < 4 * count:
+        size *= 2
+    for i in range(size):
+        places[i] = -1
+    return U(size - 1)
+
+
+@helper
+def _intern(places: np.ndarray, mask: np.uint64, items: np.ndarray, count: int, item: np.uint64) -> int:
+    """The index of an item among the first `count`. A new one is added as number `count`."""
+    place = item * _SPREAD >> U(40) & mask
+    while places[place] >= 0 and items[U(places[place])] != item:
+        place = place + U(1) & mask
+    if places[place] < 0:
+        places[place], items[count] = count, item
+    return places[place]

@@ -1,0 +1,111 @@
+"""JSON strings: where they end, whether they are valid, and what they say."""
+
+import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
+
+from oddsmith_core.features.memory import byte, copy, helper, load, store
+
+U = np.uint64
+QUOTE, BACKSLASH = b'"\\'
+_ONES, _HIGH_BITS = U(0x0101010101010101), U(0x8080808080808080)
+_LETTER_U = ord("u")
+
+_ESCAPES = np.zeros(256, np.uint8)
+_ESCAPES[list(b'"\\/bfnrt')] = list(b'"\\/\b\f\n\r\t')
+_HEX = np.full(256, -1, np.int8)
+_HEX[list(b"0123456789abcdefABCDEF")] = [*range(16), *range(10, 16)]
+
+
+@helper
+def plain_bytes(bits: np.uint64) -> int:
+    """How many of eight bytes come before the first quote, backslash, control or non-ASCII byte."""
+    quotes, backslashes = bits ^ _ONES * U(QUOTE), bits ^ _ONES * U(BACKSLASH)
+    # Each subtraction sets the high bit of a byte that is too small. Borrows only spoil later bytes.
+    special = ((quotes - _ONES) | (backslashes - _ONES) | (bits - _ONES * U(0x20)) | bits) & _HIGH_BITS
+    return np.int64(trailing_zeros(special)) >> 3  # type: ignore[return-value]
+
+
+@helper
+def character(text: np.ndarray, at: int) -> tuple[int, int]:
+    """The code point and width of the non-ASCII character at `at`. The width is 0 if it is not UTF-8."""
+    lead = byte(text, at)
+    width = 2 + (lead >= 0xE0) + (lead >= 0xF0)
+    code = lead & 0x7F >> width
+    for i in range(1, width):
+        if byte(text, at + i) & 0xC0 != 0x80:
+            return 0, 0
+        code = code << 6 | byte(text, at + i) & 0x3F
+    least = 0x80 if width == 2 else 0x800 if width == 3 else 0x10000
+    if lead < 0xC2 or lead > 0xF4 or code < least or code > 0x10FFFF or code >> 11 == 0x1B:
+        return 0, 0
+    return code, width
+
+
+@helper
+def _code_unit(text: np.ndarray, at: int) -> int:
+    """The number in a `\\uXXXX` escape. Negative if there is none."""
+    if byte(text, at) != BACKSLASH or byte(text, at + 1) != _LETTER_U:
+        return -1
+    unit = 0
+    for i in range(2, 6):
+        unit = unit << 4 | _HEX[byte(text, at + i)]
+    return unit
+
+
+@helper
+def _unescape(text: np.ndarray, at: int, to: int) -> tuple[int, int]:
+    """Write the escape at `at` as UTF-8. Returns both new positions; the second is -1 on a fault."""
+    if _ESCAPES[byte(text, at + 1)]:
+        text[to] = _ESCAPES[byte(text, at + 1)]
+        return at + 2, to + 1
+    code = _code_unit(text, at)
+    if code >> 10 == 0x36 and _code_unit(text, at + 6) >> 10 == 0x37:
+        at += 6
+        code = 0x10000 + ((code & 0x3FF) << 10 | _code_unit(text, at) & 0x3FF)
+    if code < 0 or code >> 11 == 0x1B:
+        return at, -1
+    more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000)
+    text[to] = (0xFF80 >> more | code >> 6 * more) & 0xFF if more else code
+    for i in range(more):
+        text[to + more - i] = 0x80 | code >> 6 * i & 0x3F
+    return at + 6, to + more + 1
+
+
+@helper
+def _read_any(text: np.ndarray, start: int, at: int) -> tuple[int, int, int]:
+    first = start + len(text) // 2
+    to = copy(text, start, at, text, first)
+    while True:
+        bits = load(text, at)
+        store(text, to, bits)
+        plain = plain_bytes(bits)
+        at += plain
+        to += plain
+        if plain == 8:
+            continue
+        if byte(text, at) == QUOTE:
+            return at + 1, first, to
+        if byte(text, at) == BACKSLASH:
+            at, to = _unescape(text, at, to)
+        else:
+            width = character(text, at)[1]
+            to = copy(text, at, at + width, text, to) if width else -1
+            at += width
+        if to < 0:
+            return at, 0, -1
+
+
+@helper
+def read_string(text: np.ndarray, start: int) -> tuple[int, int, int]:
+    """Read from just after an opening quote: the position after the closing one, and the text's span.
+
+    Text that is not plain ASCII is decoded into the second half of `text`. On a fault the span ends at -1.
+    """
+    at = start
+    plain = 8
+    while plain == 8:
+        plain = plain_bytes(load(text, at))
+        at += plain
+    if byte(text, at) == QUOTE:
+        return at + 1, start, at
+    return _read_any(text, start, at)
