@@ -1,0 +1,1 @@
+"""Talking to Kafka through aiokafka: connections, topics, groups, reading and transactions."""
