@@ -1,5 +1,6 @@
 """The kinds of value that settings take: how each is read from text, and written back."""
 
+import codecs
 import math
 import re
 from collections.abc import Callable
@@ -126,6 +127,14 @@ def _share(text: str) -> float:
     return _within(float(text[:-1]) / 100 if text.endswith("%") else float(text), 1e-9, 1)
 
 
+def _encoding(text: str) -> str:
+    try:
+        "".encode(text)
+    except LookupError:
+        raise ValueError from None
+    return codecs.lookup(text).name
+
+
 def count(least: int, most: int) -> Kind:
     return Kind(
         "N", f"a whole number from {least:,} to {most:,}", lambda text: _within(_count(text), least, most)
@@ -163,6 +172,7 @@ CROSSES = Kind(
     _crosses,
     lambda pairs: ",".join(map("*".join, pairs)),
 )
+ENCODING = Kind("NAME", "the name of an encoding, such as utf-16 or cp1252", _encoding)
 DURATION = Kind("DURATION", "a duration with its unit, such as 500ms, 30m or 7d", _duration, duration_text)
 WINDOW = Kind("N|DURATION", "a number of examples, such as 1000000, or a duration, such as 7d", _window)
 SHARE = Kind("SHARE", "a share above 0 and up to 1, such as 0.025 or 2.5%", _share)

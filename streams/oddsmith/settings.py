@@ -177,6 +177,13 @@ class Settings:
     label_delay: float = _files(
         60.0, kinds.DURATION, "When a row has no label time, its label is known this long after the row."
     )
+    date_order: Literal["day-first", "month-first"] | None = _files(
+        None,
+        kinds.choice("day-first", "month-first"),
+        "How to read a date such as 01/02/2024.",
+        shown="as the first rows show",
+    )
+    encoding: str = _files("utf-8", kinds.ENCODING, "The encoding of a CSV, TSV or JSON Lines file.")
 
     log_level: str = _logging(
         "info", kinds.choice("debug", "info", "warning", "error"), "The least that is logged."
