@@ -51,11 +51,12 @@ def to_parts(tables: Iterable[Mapping[str, pa.Array]], settings: Settings) -> It
         members = {field: column for field, column in table.items() if field not in hidden}
         if ids.null_count:
             ids = members[settings.id_field] = pc.coalesce(ids, parts.row_numbers(first, count))
-        yield Part(_objects(members), ids, *others)
+        yield Part(objects(members), ids, *others)
         first += count
 
 
-def _objects(columns: Mapping[str, pa.Array]) -> Ragged:
+def objects(columns: Mapping[str, pa.Array]) -> Ragged:
+    """A JSON object for each row, without its empty cells."""
     cells, quoted = zip(*map(_cells, columns.values()), strict=True)
     flat = parts.to_ragged(pa.concat_arrays(cells))
     keys = Ragged.from_bytes([orjson.dumps(name) + b":" for name in columns])
@@ -71,7 +72,7 @@ def _cells(column: pa.Array) -> tuple[pa.Array, bool]:
         return _cells(column.dictionary_decode())
     if pa.types.is_struct(kind):
         members = dict(zip(kind.names, column.flatten(), strict=True))
-        return parts.to_text(_objects(members)), False
+        return parts.to_text(objects(members)), False
     if isinstance(kind, _LISTS):
         return _collections(column), False
     if pa.types.is_floating(kind):
@@ -101,7 +102,7 @@ def _collections(column: pa.Array) -> pa.Array:
 
 
 def _json(values: pa.Array) -> pa.Array:
-    inner = pc.utf8_slice_codeunits(parts.to_text(_objects({"": values})), len('{"":'), -1)
+    inner = pc.utf8_slice_codeunits(parts.to_text(objects({"": values})), len('{"":'), -1)
     return parts.blank_to_null(inner).fill_null('""')
 
 

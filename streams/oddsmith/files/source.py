@@ -47,6 +47,8 @@ class Source:
         self.in_order = True
         """Whether time order is the order of the file."""
         self.unreadable_labels = 0
+        self.largest = (0, 0)
+        """The bytes of the largest event with its id, and its row."""
         self._sorter, self._delay = sorter, settings.label_delay
         self._clock = TimeReader(name, settings.date_order)
         self._spellings = Spellings(name)
@@ -106,7 +108,10 @@ class Source:
             pc.is_in(pc.ascii_lower(part.audits), pa.array(["true", "1", "yes"], parts.TEXT))
         )
         numbers = np.arange(first, self._count + 1)
-        return Rows(part.events, parts.to_ragged(part.ids), times, labels, label_times, numbers, audited)
+        ids = parts.to_ragged(part.ids)
+        sizes = part.events.lengths + ids.lengths
+        self.largest = max(self.largest, (int(sizes.max()), first + int(sizes.argmax())))
+        return Rows(part.events, ids, times, labels, label_times, numbers, audited)
 
     def _filled(self, times: np.ndarray) -> np.ndarray:
         """A row with no time follows the one above by a second. Until a row has one, they wait at -inf."""

@@ -1,0 +1,50 @@
+"""`oddsmith send`: a file's rows as events, and its labels as records of their own."""
+
+from pathlib import Path
+
+import click
+
+from oddsmith.errors import UserError
+from oddsmith.inputs import progress_bar, read_file, with_file
+from oddsmith.settings import Settings, with_settings
+
+
+@click.command()
+@with_file
+@click.option("--rate", type=float, metavar="N", help="Events a second.  [default: as fast as possible]")
+@with_settings(
+    *("kafka", "events_topic", "labels_topic", "partitions", "files"),
+    *("format", "id_field", "time_field", "label_field", "label_time_field"),
+)
+def command(
+    settings: Settings, file: Path | None, spam: tuple[Path, ...], ham: tuple[Path, ...], rate: float | None
+) -> None:
+    """Publish a file as events, and its labels as separate records.
+
+    FILE is CSV, TSV, JSON Lines or Parquet, plain or gzipped; - is standard input. Rows go out in time
+    order, and labels in the order in which they became known. Nothing is sent until the whole file has
+    been read without a fault.
+    """
+    import asyncio
+
+    from oddsmith.kafka.connection import client_options
+    from oddsmith.publishing import Sent, publish
+
+    if rate is not None and not rate > 0:
+        raise UserError(f"--rate cannot be {rate:g}. Give the events a second, above 0.")
+    client_options(settings)  # Refuses a missing --brokers before a long read.
+    with read_file(file, settings, spam, ham, verbatim=True) as source:
+        with progress_bar("Sending", len(source)) as show:
+
+            def report(sent: Sent) -> None:
+                show(sent.events, f"{sent.events:,} events, {sent.labels:,} labels")
+
+            sent = asyncio.run(
+                publish(settings, source, source.classes, rate=rate, largest=source.largest, progress=report)
+            )
+        click.echo(
+            f"Sent {sent.events:,} events to {settings.events_topic} "
+            f"and {sent.labels:,} labels to {settings.labels_topic}."
+        )
+        if not sent.labels:
+            click.echo(f"No row has a {settings.label_field!r}. Is --label-field right?", err=True)

@@ -1,0 +1,186 @@
+"""Rows go to Kafka as events, and their labels follow as records of their own, as they become known."""
+
+import asyncio
+import base64
+import heapq
+import itertools
+import re
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import mmh3
+import numpy as np
+import orjson
+import pyarrow as pa
+import pyarrow.compute as pc
+from aiokafka import TopicPartition
+from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.errors import KafkaTimeoutError
+
+from oddsmith.errors import UserError
+from oddsmith.files import Rows, columns, parts
+from oddsmith.kafka.connection import connect
+from oddsmith.kafka.topics import DEFAULT_MESSAGE_BYTES, Topic, ensure_topics, topic_configs
+from oddsmith.kafka.transactions import Outbox, Writer
+from oddsmith.settings import Settings
+from oddsmith_core.batches import NO_LABEL, Batch
+from oddsmith_core.ragged import Ragged
+
+_STEP_EVENTS = 8192
+_STEP_SECONDS = 0.02
+"""At a set rate, events go out in steps of about this long."""
+_DELIVERY_SECONDS = 30.0
+_FRAMING_BYTES = 100
+"""What Kafka adds to a record that is alone in its batch."""
+
+
+@dataclass(frozen=True)
+class Sent:
+    """What the brokers have acknowledged."""
+
+    events: int = 0
+    labels: int = 0
+
+
+async def publish(
+    settings: Settings,
+    batches: Iterable[Rows],
+    classes: Sequence[str],
+    *,
+    rate: float | None = None,
+    largest: tuple[int, int] = (0, 0),
+    progress: Callable[[Sent], None] = lambda sent: None,
+) -> Sent:
+    """Send rows that are in time order, at most `rate` events a second. Missing topics are created.
+
+    A label goes out once the rows' own clock has passed its time, and at the end all that are left do.
+    `largest` is `Source.largest`: if that row cannot pass, nothing is sent. Cancel the task to stop early.
+    """
+    topics = [Topic(name, settings.partitions) for name in (settings.events_topic, settings.labels_topic)]
+    async with connect(settings) as admin:
+        partitions = await ensure_topics(admin, topics)
+        batch_bytes = await _batch_bytes(admin, settings, largest)
+        async with Writer(settings, None, batch_bytes) as writer:
+            sent, start = Sent(), time.monotonic()
+            size = _STEP_EVENTS if rate is None else int(np.clip(rate * _STEP_SECONDS, 1, _STEP_EVENTS))
+            for step in _steps(batches, size):
+                if isinstance(step, Rows):
+                    if rate is not None:
+                        await asyncio.sleep(start + (sent.events + len(step) - 1) / rate - time.monotonic())
+                    topic, values = settings.events_topic, _event_values(step, settings)
+                    after = Sent(sent.events + len(step), sent.labels)
+                else:
+                    topic, values = settings.labels_topic, _label_values(step, classes, settings)
+                    after = Sent(sent.events, sent.labels + len(step))
+                outbox = _outbox(topic, partitions[topic], step.ids.to_bytes(), values)
+                try:
+                    await asyncio.wait_for(writer.send(outbox), _DELIVERY_SECONDS)
+                except TimeoutError:
+                    raise KafkaTimeoutError(f"no answer, after {sent.events:,} events were sent") from None
+                progress(sent := after)
+    return sent
+
+
+async def _batch_bytes(admin: AIOKafkaAdminClient, settings: Settings, largest: tuple[int, int]) -> int:
+    configs = await topic_configs(admin, [settings.events_topic, settings.labels_topic])
+    limits = {
+        name: int(each.get("max.message.bytes", DEFAULT_MESSAGE_BYTES)) for name, each in configs.items()
+    }
+    (size, row), limit = largest, limits[settings.events_topic]
+    if size + _FRAMING_BYTES > limit:
+        raise UserError(
+            f"Row {row:,} takes {size:,} bytes, and the topic {settings.events_topic} allows {limit:,}. "
+            "Nothing was sent. Raise the topic's max.message.bytes, or leave that row out."
+        )
+    return min(DEFAULT_MESSAGE_BYTES, *limits.values()) // 2
+
+
+@dataclass(frozen=True)
+class _Labels(Batch):
+    times: np.ndarray
+    ids: Ragged
+    labels: np.ndarray
+    audited: np.ndarray
+    places: np.ndarray
+    """Of their events in the stream, which settles ties."""
+
+
+class _Unknown:
+    """Labels whose time has not come: sorted runs, in a heap by their first."""
+
+    def __init__(self) -> None:
+        self._runs: list[tuple[float, int, _Labels]] = []
+        self._rows = 0
+
+    def add(self, rows: Rows) -> None:
+        places = np.arange(self._rows, self._rows + len(rows))
+        self._rows += len(rows)
+        labelled = np.flatnonzero(rows.labels != NO_LABEL)
+        order = labelled[np.argsort(rows.label_times[labelled], kind="stable")]
+        self._push(_Labels(rows.label_times, rows.ids, rows.labels, rows.audited, places)[order])
+
+    def known_before(self, moment: float) -> Iterator[_Labels]:
+        due = []
+        while self._runs and self._runs[0][0] < moment:
+            run = heapq.heappop(self._runs)[2]
+            count = int(np.searchsorted(run.times, moment))
+            due.append(run[:count])
+            self._push(run[count:])
+        if due:
+            labels = _Labels.concatenate(due)
+            order = np.lexsort((labels.places, labels.times))
+            for first in range(0, len(order), _STEP_EVENTS):
+                yield labels[order[first : first + _STEP_EVENTS]]
+
+    def _push(self, run: _Labels) -> None:
+        if len(run):
+            heapq.heappush(self._runs, (run.times[0], run.places[0], run))
+
+
+def _steps(batches: Iterable[Rows], size: int) -> Iterator[Rows | _Labels]:
+    unknown = _Unknown()
+    for rows in batches:
+        unknown.add(rows)
+        for first in range(0, len(rows), size):
+            yield from unknown.known_before(rows.times[first])
+            yield rows[first : first + size]
+    yield from unknown.known_before(np.inf)
+
+
+def _event_values(rows: Rows, settings: Settings) -> list[bytes]:
+    values = rows.events.to_bytes()
+    if settings.format == "json":
+        return values
+    try:
+        return [
+            event["mail"].encode() if "mail" in event else base64.b64decode(event["mail_base64"])
+            for event in map(orjson.loads, values)
+        ]
+    except (KeyError, AttributeError, TypeError, ValueError):
+        raise UserError(
+            "--format rfc822 sends raw messages, and a row has no readable 'mail' or 'mail_base64' field. "
+            "Give mail, or use --format json."
+        ) from None
+
+
+def _label_values(labels: _Labels, classes: Sequence[str], settings: Settings) -> list[bytes]:
+    present, codes = np.unique(2 * labels.labels.astype(np.int64) + labels.audited, return_inverse=True)
+    tails = []
+    for label, audited in map(divmod, present.tolist(), itertools.repeat(2)):
+        name = classes[label]
+        value = orjson.Fragment(name) if re.fullmatch(r"0|-?[1-9][0-9]{0,8}|true|false", name) else name
+        members = {settings.label_field: value} | ({parts.AUDIT_FIELD: True} if audited else {})
+        tails.append(b"," + orjson.dumps(members)[1:])
+    named = parts.to_text(columns.objects({settings.id_field: parts.to_text(labels.ids)}))
+    whole = parts.joined(pc.utf8_slice_codeunits(named, 0, -1), pa.array(tails, parts.TEXT).take(codes))
+    return parts.to_ragged(whole).to_bytes()
+
+
+def _outbox(topic: str, partitions: int, keys: list[bytes], values: list[bytes]) -> Outbox:
+    """Records with one key share a partition, so that a correction stays behind what it corrects."""
+    outbox = Outbox()
+    homes = [outbox.messages[TopicPartition(topic, partition)] for partition in range(partitions)]
+    for key, value in zip(keys, values, strict=True):
+        homes[mmh3.hash(key) % partitions].append((key, value, []))
+    return outbox

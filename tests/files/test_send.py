@@ -1,0 +1,136 @@
+import asyncio
+import json
+import uuid
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from confluent_kafka import Consumer, TopicPartition
+from hypothesis import given
+from hypothesis import strategies as st
+
+from oddsmith import publishing
+from oddsmith.cli import group
+from oddsmith.errors import UserError
+from oddsmith.files import Rows
+from oddsmith.settings import Settings
+from oddsmith_core.batches import NO_LABEL
+from oddsmith_core.ragged import Ragged
+
+
+@pytest.fixture
+def topics():
+    return [f"{uuid.uuid4().hex}-{feed}" for feed in ("events", "labels")]
+
+
+@pytest.fixture
+def send(kafka, topics):
+    def run(*arguments):
+        flags = ["--brokers", kafka.address, "--events-topic", topics[0], "--labels-topic", topics[1]]
+        return CliRunner().invoke(group, ["send", *map(str, arguments), *flags], catch_exceptions=False)
+
+    return run
+
+
+def everything_in(kafka, topic):
+    consumer = Consumer({"bootstrap.servers": kafka.address, "group.id": topic, "enable.auto.commit": False})
+    partitions = [
+        TopicPartition(topic, p, 0) for p in consumer.list_topics(topic, 30).topics[topic].partitions
+    ]
+    count = sum(consumer.get_watermark_offsets(each, 30)[1] for each in partitions)
+    consumer.assign(partitions)
+    messages = consumer.consume(count, 30) if count else []
+    consumer.close()
+    return messages
+
+
+def rows_of(times, label_times, labels):
+    ids = [str(number).encode() for number in range(len(times))]
+    events = Ragged.from_bytes([b'{"id":%s}' % each for each in ids])
+    columns = np.array(times, float), np.array(labels, np.int16), np.array(label_times, float)
+    return Rows(events, Ragged.from_bytes(ids), *columns, np.arange(len(ids)))
+
+
+@pytest.mark.kafka
+def test_events_go_without_labels_and_labels_in_the_order_known(kafka, topics, send, tmp_path):
+    (tmp_path / "a.csv").write_text(
+        "id,time,site,label,label_time,audit\n"
+        'b,20,y,Spam,21,true\n"a""é",10,x,1,500,\nc,30,z,,,\nd,40,z,maybe,41,\n',
+        encoding="utf-8",
+    )
+    result = send(tmp_path / "a.csv", "--partitions", 1)
+    assert result.stdout == f"Sent 4 events to {topics[0]} and 3 labels to {topics[1]}.\n"
+    events, labels = (everything_in(kafka, topic) for topic in topics)
+    assert [each.key().decode() for each in events] == ['a"é', "b", "c", "d"]
+    assert json.loads(events[0].value()) == {"id": 'a"é', "time": "10", "site": "x"}
+    assert [json.loads(each.value()) for each in labels] == [
+        {"id": "b", "label": "Spam", "audit": True},
+        {"id": "d", "label": "maybe"},
+        {"id": 'a"é', "label": 1},
+    ]
+
+
+@pytest.mark.kafka
+def test_a_file_of_many_batches_arrives_once_and_on_every_partition(kafka, topics, send, tmp_path):
+    (tmp_path / "a.csv").write_text("text,label\n" + f"{'x' * 300},0\n" * 20_000)
+    send(tmp_path / "a.csv")
+    for topic in topics:
+        messages = everything_in(kafka, topic)
+        assert sorted(int(each.key()) for each in messages) == list(range(1, 20_001))
+        assert {each.partition() for each in messages} == {0, 1, 2, 3}
+
+
+@pytest.mark.kafka
+def test_a_row_too_large_for_the_topic_stops_everything(kafka, topics, send, tmp_path):
+    (tmp_path / "a.csv").write_text(f"text,label\nsmall,0\n{'x' * 2_000_000},1\n")
+    with pytest.raises(UserError, match=r"Row 2 takes .* max\.message\.bytes"):
+        send(tmp_path / "a.csv")
+    assert everything_in(kafka, topics[0]) == []
+
+
+@pytest.mark.kafka
+def test_rfc822_sends_the_raw_message(kafka, topics, send, tmp_path):
+    message = b"Subject: caf\xe9\n\nbody\n"
+    (tmp_path / "one.eml").write_bytes(message)
+    send("--spam", tmp_path / "one.eml", "--format", "rfc822")
+    (event,), (label,) = (everything_in(kafka, topic) for topic in topics)
+    assert event.value() == message
+    assert json.loads(label.value()) == {"id": event.key().decode(), "label": "spam"}
+
+
+@pytest.mark.kafka
+def test_at_a_rate_labels_go_out_among_the_events(kafka, topics):
+    settings = Settings(brokers=kafka.address, events_topic=topics[0], labels_topic=topics[1])
+    rows, seen = rows_of(range(8), np.arange(8) + 0.5, [1] * 8), []
+    asyncio.run(publishing.publish(settings, [rows], ("0", "1"), rate=100, progress=seen.append))
+    assert [(each.events, each.labels) for each in seen[:4]] == [(2, 0), (2, 2), (4, 2), (4, 4)]
+    assert seen[-1] == publishing.Sent(8, 8)
+
+
+@given(
+    st.lists(st.tuples(st.integers(0, 3), st.integers(0, 9), st.integers(NO_LABEL, 1)), min_size=1),
+    st.integers(1, 7),
+    st.integers(1, 5),
+)
+def test_every_label_follows_its_event_once_in_the_order_known(cases, batch, size):
+    gaps, delays, labels = np.array(cases).T
+    rows = rows_of(np.cumsum(gaps), np.cumsum(gaps) + delays, labels)
+    events, known = [], []
+    for step in publishing._steps([rows[i : i + batch] for i in range(0, len(rows), batch)], size):
+        ids = list(map(int, step.ids.to_bytes()))
+        if isinstance(step, Rows):
+            assert (rows.label_times[known] < step.times[0]).all()
+            events += ids
+        else:
+            assert set(ids) <= set(events)
+            known += ids
+    assert events == list(range(len(rows)))
+    assert known == [i for i in np.argsort(rows.label_times, kind="stable") if labels[i] != NO_LABEL]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"), [([], "--brokers"), (["--rate", "0"], "--rate"), (["--rate", "nan"], "--rate")]
+)
+def test_mistakes_are_named_before_the_file_is_read(flags, message):
+    with pytest.raises(UserError, match=message):
+        CliRunner().invoke(group, ["send", "absent.csv", *flags], catch_exceptions=False)
