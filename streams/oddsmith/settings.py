@@ -156,6 +156,14 @@ class Settings:
         kinds.choice("earliest", "latest"),
         "Where a new service begins in topics that already hold records.",
     )
+    session_timeout: float = _service(
+        10.0, kinds.DURATION, "How long a worker may be silent before others take over its partitions."
+    )
+    snapshot_every: int = _service(
+        32 << 20,
+        kinds.size(64 << 10, 64 << 30),
+        "The least that a partition of an internal log grows between snapshots. A restart replays it.",
+    )
     http: Address = _service(Address("127.0.0.1", 6066), kinds.LISTENER, "Where the HTTP endpoints listen.")
     http_token: str | None = _service(
         None, kinds.TEXT, "The bearer token for HTTP. Needed to listen beyond loopback.", secret=True

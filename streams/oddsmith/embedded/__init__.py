@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 from oddsmith.errors import UserError
 
-if not (find_spec("filelock") and find_spec("jgo")):
+if not find_spec("jgo"):
     raise UserError(
         "The embedded Kafka is not installed. Install oddsmith with its extra, as in "
         "`pip install '.[embedded]'`, or give `oddsmith run` a Kafka of your own with --brokers HOST:PORT."
