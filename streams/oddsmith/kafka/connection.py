@@ -94,7 +94,7 @@ def explained(settings: Settings) -> Iterator[None]:
         names = ", ".join(sorted(subject)) if isinstance(subject, set) else subject
         raise UserError(
             f"Kafka gives {who} no permission for the {_GUARDED[type(error)]} {names}".rstrip()
-            + ". Grant the ACLs that docs/security.md lists."
+            + ". Grant the ACLs that docs/kafka.md lists."
         ) from None
     except errors.KafkaError as error:
         raise UserError(

@@ -69,7 +69,7 @@ async def _create(admin: AIOKafkaAdminClient, topics: Sequence[Topic]) -> None:
         if error not in (errors.NoError, errors.TopicAlreadyExistsError):
             raise UserError(
                 f"Kafka refused to create the topic {name}: {(message or error.__name__).rstrip('.')}. "
-                "Create it yourself, as docs/formats.md describes."
+                "Create it yourself, as docs/kafka.md describes."
             )
 
 

@@ -1,0 +1,121 @@
+"""Columns as Kafka's record batches, with no Python object for each record: the reverse of `records`."""
+
+import struct
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from aiokafka.record.util import calc_crc32c
+
+from oddsmith_core.batches import Batch
+from oddsmith_core.jit import inline, kernel
+from oddsmith_core.ragged import Ragged
+
+# Offset, length, leader epoch, version and checksum. Then what the checksum covers: attributes, last
+# offset, first and latest timestamp, producer, its epoch, first sequence number and count.
+_FRONT, _CHECKED = struct.Struct(">qiibI"), struct.Struct(">hiqqqhii")
+_LENGTH_FROM, _TRANSACTIONAL = 12, 16
+BATCH_OVERHEAD = _FRONT.size + _CHECKED.size
+RECORD_OVERHEAD = 23
+"""The most that a record with no headers takes beside its key and value."""
+
+
+@dataclass(frozen=True)
+class Rows(Batch):
+    keys: Ragged
+    keyless: np.ndarray
+    values: Ragged
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return self.keys.lengths + self.values.lengths + RECORD_OVERHEAD
+
+
+class Packed:
+    """One batch. It stands in for aiokafka's `BatchBuilder`, and has its method names."""
+
+    def __init__(self, rows: Rows, transactional: bool) -> None:
+        keys, values = rows.keys, rows.values
+        self._count, self._flags = len(rows), _TRANSACTIONAL * transactional
+        self._buffer = bytearray(BATCH_OVERHEAD + int(rows.sizes.sum()))
+        end = _pack(keys.starts, keys.values, rows.keyless, values.starts, values.values, self._array())
+        del self._buffer[end:]
+
+    def record_count(self) -> int:
+        return self._count
+
+    def closed(self) -> bool:
+        return True
+
+    def _array(self) -> np.ndarray:
+        return np.frombuffer(self._buffer, np.uint8)
+
+    def _set_producer_state(self, producer_id: int, producer_epoch: int, base_sequence: int) -> None:
+        buffer, now = self._buffer, round(time.time() * 1000)
+        producer = producer_id, producer_epoch, base_sequence
+        _CHECKED.pack_into(
+            buffer, _FRONT.size, self._flags, self._count - 1, now, now, *producer, self._count
+        )
+        checksum = calc_crc32c(memoryview(buffer)[_FRONT.size :])
+        _FRONT.pack_into(buffer, 0, 0, len(buffer) - _LENGTH_FROM, -1, 2, checksum)
+
+    def _build(self) -> bytearray:
+        return self._buffer
+
+
+def runs(sizes: np.ndarray, most: int) -> Iterator[slice]:
+    """Cuts rows into runs whose sizes add up to `most` or less. A larger row stands alone."""
+    ends, cuts = np.cumsum(sizes), [0]
+    while (first := cuts[-1]) < len(sizes):
+        cuts.append(max(first + 1, int(ends.searchsorted(ends[first] - sizes[first] + most, "right"))))
+    return (slice(first, last) for first, last in pairwise(cuts))
+
+
+@kernel
+def _pack(
+    key_starts: np.ndarray,
+    keys: np.ndarray,
+    keyless: np.ndarray,
+    starts: np.ndarray,
+    values: np.ndarray,
+    out: np.ndarray,
+) -> int:
+    at = BATCH_OVERHEAD
+    for row in range(len(keyless)):
+        key, value = keys[key_starts[row] : key_starts[row + 1]], values[starts[row] : starts[row + 1]]
+        key_size = -1 if keyless[row] else len(key)
+        # Attributes, timestamp delta and number of headers are a zero byte each.
+        length = 3 + _width(row) + _width(key_size) + len(key) + _width(len(value)) + len(value)
+        at = _put(out, _put(out, at, length) + 2, row)
+        at = _copy(key, out, _put(out, at, key_size))
+        at = _copy(value, out, _put(out, at, len(value))) + 1
+    return at
+
+
+@inline
+def _width(number: int) -> int:
+    width = 1
+    while 2 * number >> 7 * width > 0:
+        width += 1
+    return width
+
+
+@inline
+def _put(out: np.ndarray, at: int, number: int) -> int:
+    """Writes a zigzag varint, and returns the place after it."""
+    bits = (number << 1) ^ (number >> 63)
+    while bits > 127:
+        out[at] = bits & 127 | 128
+        at, bits = at + 1, bits >> 7
+    out[at] = bits
+    return at + 1
+
+
+@inline
+def _copy(source: np.ndarray, out: np.ndarray, at: int) -> int:
+    target = out[at:]
+    for i in range(len(source)):
+        target[i] = source[i]
+    return at + len(source)
