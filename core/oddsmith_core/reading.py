@@ -12,7 +12,9 @@ from oddsmith_core.batches import NO_LABEL, Events, Labels, Rejection
 from oddsmith_core.classes import Classes, spelling
 from oddsmith_core.config import Schema
 from oddsmith_core.features import limits, marks
-from oddsmith_core.features.rows import SeenGroups, tidy
+from oddsmith_core.features.mail.carriers import CARRIERS, messages_in
+from oddsmith_core.features.mail.layout import MailLayout
+from oddsmith_core.features.rows import SeenGroups, side_by_side, tidy
 from oddsmith_core.features.scan import NULL, TYPE, Scan, Scanner
 from oddsmith_core.keys import VALUE_BITS, field_hash
 from oddsmith_core.ragged import Ragged
@@ -47,7 +49,10 @@ class Reader:
         of_labels = [schema.id_field, schema.label_field, _AUDIT]
         read = [*of_labels, *([schema.weight_field] if schema.weight_field else [])]
         hidden = {*read, schema.time_field, schema.label_time_field, *schema.ignored}
-        self._event_scanner = Scanner([*read, *self._copied], hidden)
+        carriers = [name for name in CARRIERS if name not in hidden]
+        self._event_scanner = Scanner([*read, *self._copied, *carriers], hidden, opaque=carriers)
+        self._carrier_slots = {name: self._event_scanner.slots[name] for name in carriers}
+        self._mail = MailLayout(schema.ignored)
         self._label_scanner = Scanner(of_labels, only_marks=True)
 
     def events(
@@ -95,22 +100,38 @@ class Reader:
 
     def describe(self, value: bytes) -> dict[int, tuple[str, str]]:
         """For each key of one event, its field and its text. Empty if the event is unreadable. Slow."""
-        scan = self._event_scanner.scan(Ragged.from_bytes([value]))
-        if scan.rejections:
+        scan, messages, refused = self._scan(Ragged.from_bytes([value]))
+        if refused:
             return {}
+        described = self._mail.describe(messages[0]) if messages else {}
+        if self.schema.format == "rfc822" or described is None:
+            return described or {}
         # The scan keeps only the hash of a name.
         fields = json.loads(value, object_pairs_hook=tuple, parse_int=str, parse_float=str)
         names = {field_hash(name) >> 40: name for name in _dotted_names(fields, "")}
-        return {key: (names[key >> VALUE_BITS + 2], text) for key, text in scan.cells.texts().items()}
+        found = scan.cells.texts().items()
+        return described | {key: (names[key >> VALUE_BITS + 2], text) for key, (_, text) in found}
+
+    def _scan(self, values: Ragged) -> tuple[Scan, dict[int, bytes], dict[int, Rejection]]:
+        """The fields, and by row the raw messages and the refusals."""
+        if self.schema.format == "rfc822":
+            no_fields = self._event_scanner.scan(Ragged.from_bytes([b"{}"] * len(values)))
+            return no_fields, dict(enumerate(values.to_bytes())), {}
+        scan = self._event_scanner.scan(values)
+        messages, unreadable = messages_in(scan, self._carrier_slots)
+        return scan, messages, {each.index: each for each in (*unreadable, *scan.rejections)}
 
     def _events(
         self, values: Ragged, keys: Ragged | None, origin: str, offsets: np.ndarray
     ) -> tuple[Events, list[Rejection]]:
         scanner = self._event_scanner
-        scan = scanner.scan(values)
-        refused = {each.index: each for each in scan.rejections}
-        features = tidy(scan.cells.keys())
-        self._learn_names(features, values)
+        scan, messages, refused = self._scan(values)
+        features = scan.cells.keys()
+        if messages:
+            cells, too_large = self._mail.cells(messages, len(values))
+            refused |= {each.index: each for each in too_large}
+            features = side_by_side(features, cells.keys())
+        features = tidy(features)
 
         copied = scan.marks[:, [scanner.slots[name] for name in self._copied]]
         ids, stand_ins = _ids(scan.cells.text, copied[:, 0], keys, origin, offsets)
@@ -119,8 +140,10 @@ class Reader:
         labels, audited, unreadable = self._labels_in(scan, scanner)
 
         events = Events(np.arange(len(values)), ids, heads, features, weights, labels, audited)
+        events = _without(events, refused)
+        self._learn_names(events, values)
         rejections = {each.index: each for each in unreadable} | refused
-        return _without(events, refused), [rejections[index] for index in sorted(rejections)]
+        return events, [rejections[index] for index in sorted(rejections)]
 
     def _labels_in(self, scan: Scan, scanner: Scanner) -> tuple[np.ndarray, np.ndarray, list[Rejection]]:
         text, slots = scan.cells.text, scanner.slots
@@ -142,11 +165,11 @@ class Reader:
                 refused.setdefault(row, Rejection(row, "bad_weight", detail))
         return weights
 
-    def _learn_names(self, features: Ragged, values: Ragged) -> None:
+    def _learn_names(self, events: Events, values: Ragged) -> None:
         described, names = -1, {}
-        for row, group in self._seen.admit(features):
+        for row, group in self._seen.admit(events.features):
             if row != described:
-                found = self.describe(values.row(row).tobytes())
+                found = self.describe(values.row(events.indices[row]).tobytes())
                 described, names = row, {key >> VALUE_BITS: name for key, (name, _) in found.items()}
             self.names[group] = names[group][: limits.NAME_CHARACTERS]
 

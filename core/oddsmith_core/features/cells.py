@@ -6,10 +6,11 @@ import numpy as np
 
 from oddsmith_core.features import limits
 from oddsmith_core.features.alphabet import alphabet
-from oddsmith_core.features.memory import helper
+from oddsmith_core.features.memory import byte, helper
 from oddsmith_core.features.murmur import murmur
 from oddsmith_core.features.numbers import number_end, read_number, size_of
-from oddsmith_core.features.words import cut_words, emit, has_words
+from oddsmith_core.features.tokens import cut_links, cut_tags, cut_tokens, pattern_of
+from oddsmith_core.features.words import cut_words, emit, has_words, word_key
 from oddsmith_core.jit import kernel
 from oddsmith_core.keys import SIZE, VALUE, make_key, mix
 from oddsmith_core.ragged import Ragged
@@ -19,6 +20,9 @@ FIELD, CUT, START, END = range(CELL_COLUMNS := 4)
 
 STRING, NUMBER = range(1, 3)
 """Cuts for a JSON value."""
+WORDS, TOKENS, LINKS, TAGS, PATTERN, PHRASES = range(3, 9)
+"""Cuts for the pieces of a message: see `words` and `tokens`. Phrases are lines, each kept whole."""
+_NEWLINE = ord("\n")
 
 
 @dataclass(frozen=True)
@@ -32,15 +36,16 @@ class Cells:
 
     def keys(self) -> Ragged:
         """Each event's keys in the order of its cells, repeats included."""
-        return self._cut(np.empty((0, 2), np.int64))
+        return self._cut(np.empty((0, 3), np.int64))
 
-    def texts(self) -> dict[int, str]:
-        """For a single event: the text that each key was first cut from."""
-        spans = np.empty((limits.FEATURES, 2), np.int64)
+    def texts(self) -> dict[int, tuple[int, str]]:
+        """For a single event: the cell and the text that each key was first cut from."""
+        spans = np.zeros((limits.FEATURES, 3), np.int64)
         keys = self._cut(spans).values
+        spans[:, 2] = np.maximum.accumulate(spans[:, 2])  # a cell is noted at its first key
         text = self.text.tobytes()
         found = zip(keys[::-1].tolist(), spans[: len(keys)][::-1].tolist(), strict=True)
-        return {key: text[start:end].decode(errors="replace") for key, (start, end) in found}
+        return {key: (cell, text[start:end].decode(errors="replace")) for key, (start, end, cell) in found}
 
     def _cut(self, spans: np.ndarray) -> Ragged:
         starts = np.zeros(len(self.starts), np.int64)
@@ -86,6 +91,13 @@ def _cut_event(
     count = 0
     for i in range(len(cells)):
         field, cut, start, end = U(cells[i, FIELD]), cells[i, CUT], cells[i, START], cells[i, END]
+        if count < len(spans):
+            spans[count, 2] = i
+        # Room is kept for the value and the size of every later cell.
+        most = min(count + limits.TEXT_FEATURES, len(keys) - 2 * (len(cells) - i))
+        if cut > NUMBER:
+            count = _cut_piece(text, start, end, field, cut, letters, keys[: max(most, count)], spans, count)
+            continue
         numeric = cut == NUMBER or number_end(text, start, end) == end
         fingerprint, value = read_number(text, start, end, cut == STRING) if numeric else (U(0), np.nan)
         hashed = mix(fingerprint ^ field) if fingerprint else murmur(text, start, end, field)
@@ -93,7 +105,34 @@ def _cut_event(
         if not np.isnan(value):
             count = emit(keys, spans, count, make_key(field, np.int64(SIZE), size_of(value)), start, end)
         elif has_words(text, start, end, letters):
-            # Room is kept for the value and the size of every later cell.
-            room = keys[: min(count + limits.TEXT_FEATURES, len(keys) - 2 * (len(cells) - i))]
-            count = cut_words(text, start, end, field, letters, room, spans, count)
+            count = cut_words(text, start, end, field, letters, keys[: max(most, count)], spans, count)
+    return count
+
+
+@helper
+def _cut_piece(
+    text: np.ndarray,
+    start: int,
+    end: int,
+    field: np.uint64,
+    cut: int,
+    letters: np.ndarray,
+    keys: np.ndarray,
+    spans: np.ndarray,
+    count: int,
+) -> int:
+    if cut == WORDS:
+        return cut_words(text, start, end, field, letters, keys, spans, count)
+    if cut == TOKENS:
+        return cut_tokens(text, start, end, field, keys, spans, count)
+    if cut == LINKS:
+        return cut_links(text, start, end, field, keys, spans, count)
+    if cut == TAGS:
+        return cut_tags(text, start, end, field, keys, spans, count)
+    if cut == PATTERN:
+        return emit(keys, spans, count, pattern_of(text, start, end, field), start, end)
+    for at in range(start, end + 1):
+        if at == end or byte(text, at) == _NEWLINE:
+            count = emit(keys, spans, count, word_key(field, murmur(text, start, at, field)), start, at)
+            start = at + 1
     return count

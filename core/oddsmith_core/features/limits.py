@@ -8,13 +8,19 @@ VALUES = 10_000
 NAME_BYTES = 4096
 MAIL_BYTES = 32 << 20
 MAIL_PARTS = 1000
+MAIL_BOUNDARIES = 50_000
+"""Lines that begin with `--`. They can be counted before the message is parsed."""
 
 # Past these, the rest is left unread and the event is still scored.
 FEATURES = 32_768
 TEXT_FEATURES = 8192
 """From one text, repeats included."""
 BODY_CHARACTERS = 256 << 10
+HTML_TAGS = 5000
 HEADERS = 500
+HEADER_BYTES = 256 << 10
+HEADER_CHARACTERS = 1000
+"""Of the headers of one name."""
 
 NAMES = 4096
 """Groups whose field's name is remembered."""

@@ -47,7 +47,7 @@ _FOUR_BYTES, _FIVE_BYTES = U(2**32 - 1), U(2**40 - 1)
 
 @dataclass(frozen=True)
 class Scan:
-    """What was found in some records. A refused record has no cells, and its marks mean nothing."""
+    """What was found in some records. A refused record has no cells, and no marks."""
 
     cells: Cells
     marks: np.ndarray
@@ -95,6 +95,7 @@ class Scanner:
         _scan(text, bounds, self._roles, self._root, path, stack, table, starts, marks, faults)
         rejections = []
         for index in np.flatnonzero(faults[:, 0]).tolist():
+            marks[index] = 0
             kind, detail = _FAULTS[faults[index, 0]]
             rejections.append(Rejection(index, kind, detail.format(at=faults[index, 1])))
         return Scan(Cells(text, starts, table), marks, rejections)

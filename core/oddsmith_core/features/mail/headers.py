@@ -1,0 +1,55 @@
+"""Which headers count, in which field, and how each is cut."""
+
+import re
+from functools import lru_cache
+
+from oddsmith_core.features.cells import PATTERN, TOKENS, WORDS
+
+_VERDICT = re.compile(
+    r"spam|junk|phish|virus|bogosity|scanner|amavis|barracuda|proofpoint|ironport|mimecast|forefront|crm114"
+    r"|sophos|pyzor|razor|oddsmith|verdict|quarantine|classif|score|-[sbp]cl$|^x-(?:pmx|dcc|cmae|vade|gm-)"
+    r"|^x-ms-exchange-organization|^x-microsoft-(?:antispam|mailbox)|^x-ymailisg|^x-yahoofiltered"
+    # What a mail program notes as its user files a message.
+    r"|^(?:x-)?(?:status|keywords|uid|uidl|label|folder)$|^x-(?:gmail-labels|mozilla-|evolution|imap)"
+)
+_VERDICT_IN_SUBJECT = re.compile(
+    r"(?:\*{1,8}|[\[{(<]) ?(?:(?:possible|probable|suspected|likely) )?(?:spam|junk)\b[^\]})>*]{0,20}"
+    r"(?:\*+|[\]})>]):? *|^spam: *",
+    re.IGNORECASE,
+)
+_DATE = re.compile(r"date$|time$|timestamp|expir|^reply-by$|^x-received$|-since$")
+_FIELDS = {
+    "from": r"from$",
+    "sender": r"(?:x-)?(?:return-path|sender|reply-to|errors-to|envelope-from)$",
+    "to": r"(?:x-original-|delivered-|envelope-)?to$|b?cc$",
+    "relays": r"received$|x-originating-ip$",
+    "list": r"list-|precedence$|(?:x-)?mailing-list$",
+    "program": r"x-mailer$|user-agent$|x-mimeole$",
+    "authentication": r"(?:arc-)?authentication-results$|received-spf$|dkim-signature$",
+    "structure": r"content-|mime-version$",
+    "message_id": r"message-id$",
+    "subject": r"subject$",
+}
+
+
+@lru_cache(maxsize=4096)
+def treatment(name: str) -> tuple[str, int] | None:
+    """The field and the cut for a header's name in small letters. None for an earlier filter's verdict."""
+    if _VERDICT.search(name):
+        return None
+    if _DATE.search(name):
+        return "layout", PATTERN
+    field = next((field for field, names in _FIELDS.items() if re.match(names, name)), "headers")
+    return field, WORDS if field == "subject" else TOKENS
+
+
+def without_verdict(subject: str) -> str:
+    """
+    >>> without_verdict("***SPAM*** Hello"), without_verdict("Re: [Spam 7.1] Hello")
+    ('Hello', 'Re: Hello')
+    """
+    return _VERDICT_IN_SUBJECT.sub("", subject)
+
+
+def without_dates(received: list[str]) -> list[str]:
+    return [each.rpartition(";")[0] or each for each in received]

@@ -1,0 +1,128 @@
+"""Cuts what machines write: headers, links and markup.
+
+A *token* is a run of letters and digits with the dots, hyphens and `@` inside it, so that a host or an
+address stays whole. It also counts as each domain or network that it lies in.
+"""
+
+import numpy as np
+
+from oddsmith_core.features.memory import byte, helper, load
+from oddsmith_core.features.words import absorb, emit, word_key
+
+U = np.uint64
+_DOT, _AT, _OPEN, _CLOSE, _QUOTE = b'.@<>"'
+_SCHEME_END, _WWW = (U(int.from_bytes(each, "little")) for each in (b"://", b"www."))
+_LINK_BYTES = 200
+_TAG_BYTES = 300
+_SERIAL_DIGITS = 4
+
+_DIGIT, _LETTER, _DOTTED, _JOINED = 1, 2, 4, 8
+_SORTS = np.zeros(256, np.uint8)
+_SORTS[ord("0") : ord("9") + 1] = _DIGIT
+_SORTS[ord("a") : ord("z") + 1] = _SORTS[ord("A") : ord("Z") + 1] = _SORTS[0x80:] = _LETTER
+_SORTS[list(b".@")], _SORTS[list(b"-_+")] = _DOTTED, _JOINED
+_SMALL = np.frombuffer(bytes(range(256)).lower(), np.uint8)
+
+
+@helper
+def _is_alphanumeric(text: np.ndarray, at: int) -> bool:
+    return bool(_SORTS[byte(text, at)] & (_DIGIT | _LETTER))
+
+
+@helper
+def cut_tokens(
+    text: np.ndarray, at: int, end: int, field: np.uint64, keys: np.ndarray, spans: np.ndarray, count: int
+) -> int:
+    while at < end and count < len(keys):
+        if not _is_alphanumeric(text, at):
+            at += 1
+            continue
+        start = last = at
+        sorts = pending = digits = 0
+        while at < end and _SORTS[byte(text, at)]:
+            sort = _SORTS[byte(text, at)]
+            pending |= sort
+            digits += sort == _DIGIT
+            at += 1
+            if sort <= _LETTER:
+                last, sorts = at, pending
+        if sorts == _DIGIT | _DOTTED:
+            count = _networks(text, start, last, field, keys, spans, count)
+        elif sorts <= _DIGIT | _LETTER and digits >= (2 if sorts == _DIGIT else _SERIAL_DIGITS):
+            # A serial number or part of a date: only its length can come again.
+            count = emit(keys, spans, count, word_key(field, absorb(~field, last - start)), start, last)
+        else:
+            count = _domains(text, start, last, field, keys, spans, count)
+    return count
+
+
+@helper
+def _networks(
+    text: np.ndarray, start: int, end: int, field: np.uint64, keys: np.ndarray, spans: np.ndarray, count: int
+) -> int:
+    """10.1.2.3 is also 10.1.2 and 10.1. That suits a program's version too."""
+    state, dots = field, 0
+    for at in range(start, end):
+        if byte(text, at) == _DOT:
+            dots += 1
+            if 2 <= dots <= 3:
+                count = emit(keys, spans, count, word_key(field, state), start, at)
+        state = absorb(state, byte(text, at))
+    return emit(keys, spans, count, word_key(field, state), start, end)
+
+
+@helper
+def _domains(
+    text: np.ndarray, start: int, end: int, field: np.uint64, keys: np.ndarray, spans: np.ndarray, count: int
+) -> int:
+    """jo@mx.shop.example is also mx.shop.example, shop.example and example."""
+    state, dots = field, 0
+    for at in range(end - 1, start - 1, -1):
+        code = byte(text, at)
+        if _SORTS[code] == _DOTTED and dots < 4:
+            dots += 4 if code == _AT else 1
+            count = emit(keys, spans, count, word_key(field, state), at + 1, end)
+        state = absorb(state, np.int64(_SMALL[code]))
+    return emit(keys, spans, count, word_key(field, state), start, end)
+
+
+@helper
+def cut_links(
+    text: np.ndarray, at: int, end: int, field: np.uint64, keys: np.ndarray, spans: np.ndarray, count: int
+) -> int:
+    """The tokens of the links that are written out in a text."""
+    while at < end - 4:
+        bits = load(text, at)
+        if bits & U(0xFFFFFF) == _SCHEME_END or bits & U(0xFFFFFFFF) == _WWW:
+            start = at
+            while at < min(end, start + _LINK_BYTES) and byte(text, at) > _QUOTE and byte(text, at) != _CLOSE:
+                at += 1
+            count = cut_tokens(text, start, at, field, keys, spans, count)
+        at += 1
+    return count
+
+
+@helper
+def cut_tags(
+    text: np.ndarray, at: int, end: int, field: np.uint64, keys: np.ndarray, spans: np.ndarray, count: int
+) -> int:
+    """The tokens between angle brackets, which show what wrote a page."""
+    while at < end and count < len(keys):
+        if byte(text, at) == _OPEN:
+            start = at
+            while at < min(end, start + _TAG_BYTES) and byte(text, at) != _CLOSE:
+                at += 1
+            count = cut_tokens(text, start, at, field, keys, spans, count)
+        at += 1
+    return count
+
+
+@helper
+def pattern_of(text: np.ndarray, at: int, end: int, field: np.uint64) -> np.uint64:
+    """The key of a text's punctuation, which shows the program that wrote a date or an id."""
+    state, inside = ~field, False
+    for i in range(at, end):
+        if not (inside and _is_alphanumeric(text, i)):
+            inside = _is_alphanumeric(text, i)
+            state = absorb(state, 0 if inside else byte(text, i))
+    return word_key(field, state)
