@@ -106,12 +106,12 @@ class Observations:
 
 @dataclass(frozen=True)
 class Examples(Batch):
-    """Labelled events on their way to the trainer. A later one replaces an earlier one with its id."""
+    """Labelled events on their way to the trainer."""
 
     ids: np.ndarray
-    """Unique to the event, even where events repeat an id."""
+    """The event's id, which other events may repeat."""
     revisions: np.ndarray
-    """uint8: 0 the first time, and more than 0 where an earlier example may have to be replaced."""
+    """uint8: 0 adds an example. More replaces the latest with this id, or with `NO_LABEL` removes it."""
     times: np.ndarray
     """The event's time."""
     labels: np.ndarray
@@ -143,3 +143,5 @@ class Joined:
     """Labels by what became of them."""
     departures: dict[str, int] = field(default_factory=dict)
     """Events that stopped waiting, by how."""
+    delays: np.ndarray = field(default_factory=lambda: np.empty(0))
+    """Seconds from each event to the label that joined it."""

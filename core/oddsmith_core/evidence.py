@@ -48,6 +48,12 @@ def served(evidence: Ragged) -> tuple[np.ndarray, np.ndarray]:
     return headers["probability"], headers["model"]
 
 
+@inline
+def probability_of(row: np.ndarray) -> np.float32:
+    """For kernels: the probability that was published for one row."""
+    return np.uint32(row[2]).view(np.float32)
+
+
 @kernel
 def _pack(
     headers: np.ndarray,

@@ -1,0 +1,110 @@
+"""Records that the clock has not passed yet, to be taken in the order in which they happened.
+
+At one time, events come before labels, and otherwise the log's order holds. A batch stays on the tape until
+its first row is due, so a feed that is read far ahead of the other takes next to no memory.
+"""
+
+import heapq
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from oddsmith_core.batches import Labels, Sightings
+from oddsmith_core.jit import inline, kernel
+from oddsmith_core.joining.tape import OFFSET_MASK, Tape, read_row
+
+IS_LABEL = 1 << 62
+"""An item's `order` is its place on the tape, plus this if it is a label."""
+_ITEM = np.dtype(
+    [("time", "<f8"), ("order", "<i8"), ("id", "<u8"), ("label", "<i2"), ("audited", "u1"), ("band", "u1")],
+    align=True,
+)
+
+
+class _Unread(NamedTuple):
+    time: float
+    order: int
+    rows: int
+    floor: float
+
+
+@dataclass(frozen=True)
+class AgendaState:
+    items: np.ndarray
+    """The heap, as bytes."""
+    unread: list[tuple[float, int, int, float]]
+
+
+class Agenda:
+    def __init__(self, tape: Tape, state: AgendaState | None) -> None:
+        self._tape = tape
+        self.heap = np.zeros(1, _ITEM) if state is None else state.items.view(_ITEM).copy()
+        """A binary heap from index 1. Index 0 holds the item that was taken last."""
+        self.size = len(self.heap) - 1
+        self._unread = [] if state is None else [_Unread(*batch) for batch in state.unread]
+
+    def __len__(self) -> int:
+        return self.size + sum(batch.rows for batch in self._unread)
+
+    def add(self, batch: Sightings | Labels, floor: float) -> None:
+        """A row stamped before `floor` counts as having come at that time."""
+        place, time = self._tape.append(batch, floor)
+        order = place + IS_LABEL * isinstance(batch, Labels)
+        heapq.heappush(self._unread, _Unread(time, order, len(batch.ids), floor))
+
+    def read(self, clock: float, rows: int) -> tuple[float, int]:
+        """Move about `rows` due rows to the heap. Returns the time and order before which it lacks none."""
+        while self._unread and self._unread[0].time < clock:
+            batch = self._unread[0]
+            if rows <= 0 or (self.size >= rows and self.heap[1].item()[:2] < batch[:2]):
+                return batch.time, batch.order
+            heapq.heappop(self._unread)
+            if self.size + batch.rows >= len(self.heap):
+                heap, self.heap = self.heap, np.zeros(2 * (self.size + batch.rows), _ITEM)
+                self.heap[: len(heap)] = heap
+            words = self._tape.words(batch.order % IS_LABEL)
+            _push_rows(self.heap, self.size, words, batch.order, batch.rows, batch.floor)
+            self.size += batch.rows
+            rows -= batch.rows
+        return clock, -1
+
+    def snapshot(self) -> AgendaState:
+        items = np.zeros(self.size + 1, _ITEM)
+        items[1:] = self.heap[1 : self.size + 1]
+        return AgendaState(items.view(np.uint8), list(self._unread))
+
+
+@inline
+def precedes(item: Any, time: float, order: int) -> bool:
+    return (item.time < time) | ((item.time == time) & (item.order < order))
+
+
+@inline
+def pop(heap: np.ndarray, size: int) -> None:
+    """Move the first of `size` items to index 0."""
+    heap[0] = heap[1]
+    last, hole = heap[size], 1
+    while 2 * hole < size:
+        child = 2 * hole
+        child += precedes(heap[child + 1], heap[child].time, heap[child].order)
+        if child == size or precedes(last, heap[child].time, heap[child].order):
+            break
+        heap[hole] = heap[child]
+        hole = child
+    heap[hole] = last
+
+
+@kernel
+def _push_rows(heap: np.ndarray, size: int, words: np.ndarray, order: int, rows: int, floor: float) -> None:
+    at = order & OFFSET_MASK
+    for hole in range(size + 1, size + rows + 1):
+        identity, time, label, audited, band, after = read_row(words, at)
+        time = max(time, floor)
+        while hole > 1 and not precedes(heap[hole >> 1], time, order):
+            heap[hole] = heap[hole >> 1]
+            hole >>= 1
+        item = heap[hole]
+        item.time, item.order, item.id = time, order, identity
+        item.label, item.audited, item.band = label, audited, band
+        order, at = order + after - at, after

@@ -1,0 +1,244 @@
+"""The observations log, laid out so that any event's evidence can be found by one number, its *place*.
+
+Each event or label is a row of words: its id, its time, a word of small fields, and its evidence. Rows fill
+the last *segment* in memory, and a full segment goes to the archive. Segments are a pure function of the log,
+so one that the archive has lost is written again from the same records, and has the same digest.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import mmh3
+import numpy as np
+
+from oddsmith_core.archive import Archive
+from oddsmith_core.batches import Labels, Observations, Sightings
+from oddsmith_core.jit import inline, kernel
+from oddsmith_core.joining.coverage import band_of
+from oddsmith_core.lanes import prefetch
+from oddsmith_core.ragged import Ragged
+
+SEGMENT_WORDS = 2 << 20
+SEGMENT_RECORDS = 1 << 14
+"""A segment also ends after this many records, or a quiet log could never be trimmed."""
+OFFSET_BITS = 32
+"""A place is a segment's number, followed by an offset of this many bits."""
+OFFSET_MASK = (1 << OFFSET_BITS) - 1
+_HEAD = 3
+_AHEAD = 8
+_NO_WORDS = np.empty(0, np.uint64)
+
+
+@dataclass
+class Segment:
+    first: int
+    last: int
+    """The positions in the log of its first and last records."""
+    records: int = 0
+    size: int = 0
+    latest: float = -math.inf
+    """It is needed until everything up to this time has left the joiner."""
+    digest: int = 0
+
+
+@dataclass(frozen=True)
+class TapeState:
+    passed: int
+    """How many segments came before these."""
+    segments: list[Segment]
+
+
+class Tape:
+    def __init__(self, archive: Archive, state: TapeState) -> None:
+        self._archive = archive
+        self._passed = state.passed
+        self._segments = [replace(segment) for segment in state.segments]
+        self._words = np.empty(SEGMENT_WORDS, np.uint64)
+        self._filled = 0
+        stored = set(archive.numbers())
+        sound = {s.first for s in self._segments if s.first in stored and _is(s, archive.get(s.first))}
+        for number in stored - sound:
+            archive.drop(number)
+        self._lost = [segment for segment in self._segments if segment.size and segment.first not in sound]
+        self._reopen()
+
+    @property
+    def missing(self) -> range:
+        """The positions among which are all the records that `refill` still needs."""
+        return range(self._lost[0].first, self._lost[-1].last + 1) if self._lost else range(0)
+
+    @property
+    def oldest(self) -> int | None:
+        return next((segment.first for segment in self._segments if segment.size), None)
+
+    @property
+    def bytes(self) -> int:
+        return 8 * sum(segment.size for segment in self._segments)
+
+    def begin(self, position: int) -> None:
+        """Start on the log's next record."""
+        if not self._segments:
+            self._segments.append(Segment(position, position))
+        elif self._filled >= SEGMENT_WORDS or self._segments[-1].records >= SEGMENT_RECORDS:
+            self._store(self._segments[-1])
+            self._filled = 0
+            self._segments.append(Segment(position, position))
+        self._segments[-1].last = position
+        self._segments[-1].records += 1
+
+    def append(self, batch: Sightings | Labels, floor: float) -> tuple[int, float]:
+        """Returns the first row's place and the earliest time. No time counts as earlier than `floor`."""
+        segment = self._segments[-1]
+        place = (self._passed + len(self._segments) - 1) << OFFSET_BITS | self._filled
+        earliest, latest = self._write(batch)
+        segment.size = self._filled
+        # Labels are read all at once, when the first is due. Evidence is read until its event leaves.
+        segment.latest = max(segment.latest, floor, earliest if isinstance(batch, Labels) else latest)
+        return place, max(earliest, floor)
+
+    def refill(self, observations: Observations, position: int) -> None:
+        if position not in self.missing:
+            return
+        segment = self._lost[0]
+        for batch in (observations.sightings, observations.labels):
+            if batch:
+                self._write(batch)
+        if self._filled >= segment.size or position >= segment.last:
+            if not _is(segment, self._words[: self._filled]):
+                raise ValueError(
+                    f"The observations at {segment.first:,} to {segment.last:,} are not those that the "
+                    "joiner's snapshot was taken from."
+                )
+            self._store(self._lost.pop(0))
+            self._filled = 0
+            self._reopen()
+
+    def words(self, place: int) -> np.ndarray:
+        """The segment that holds a place."""
+        segment = self._segments[(place >> OFFSET_BITS) - self._passed]
+        return self._words if segment is self._segments[-1] else self._archive.get(segment.first)
+
+    def evidence(self, places: np.ndarray) -> Ragged:
+        return self._gather(places, False)
+
+    def ids(self, places: np.ndarray) -> np.ndarray:
+        return self._gather(places, True).values
+
+    def forget(self, time: float) -> None:
+        """Nothing from before `time` will be asked for again."""
+        while len(self._segments) > 1 and self._segments[0].latest < time:
+            del self._segments[0]
+            self._passed += 1
+
+    def trim(self, before: int | None) -> None:
+        needed = self._segments[0].first if self._segments else 0
+        for number in self._archive.numbers():
+            if number < needed and (before is None or number < before):
+                self._archive.drop(number)
+
+    def snapshot(self) -> TapeState:
+        if self._segments:
+            self._store(self._segments[-1])
+        return TapeState(self._passed, [replace(segment) for segment in self._segments])
+
+    def _write(self, batch: Sightings | Labels) -> tuple[float, float]:
+        if isinstance(batch, Sightings):
+            starts, values = batch.evidence.starts, batch.evidence.values
+        else:
+            starts, values = np.zeros(len(batch) + 1, np.int64), _NO_WORDS
+        words = self._take_words(_HEAD * len(batch.ids) + len(values))
+        return _write(words, batch.ids, batch.times, batch.labels, batch.audited, starts, values)
+
+    def _take_words(self, count: int) -> np.ndarray:
+        at = self._filled
+        self._filled += count
+        if self._filled > len(self._words):
+            words, self._words = self._words, np.empty(self._filled + SEGMENT_WORDS // 8, np.uint64)
+            self._words[:at] = words[:at]
+        return self._words[at : self._filled]
+
+    def _store(self, segment: Segment) -> None:
+        if self._filled:
+            segment.digest = _digest(self._words[: self._filled])
+            self._archive.put(segment.first, self._words[: self._filled])
+
+    def _reopen(self) -> None:
+        """Once nothing is lost, bring the last segment back into memory."""
+        if not self._lost and self._segments and (size := self._segments[-1].size):
+            self._take_words(size)[:] = self._archive.get(self._segments[-1].first)[:size]
+
+    def _gather(self, places: np.ndarray, ids: bool) -> Ragged:
+        if _in_one_segment(places):
+            return Ragged(*_gather(self.words(int(places[0])), places, ids))
+        order = np.argsort(places >> OFFSET_BITS, kind="stable")
+        places = places[order]
+        edges = [0, *np.flatnonzero(np.diff(places >> OFFSET_BITS)) + 1, len(places)]
+        rows = Ragged.concatenate([self._gather(places[first:last], ids) for first, last in pairwise(edges)])
+        return rows if (order[1:] > order[:-1]).all() else rows[np.argsort(order)]
+
+
+def _digest(words: np.ndarray) -> int:
+    return mmh3.mmh3_x64_128_stupledigest(words.data)[0]
+
+
+def _is(segment: Segment, words: np.ndarray) -> bool:
+    """The last segment of a snapshot may have grown since."""
+    return _digest(words[: segment.size]) == segment.digest
+
+
+@inline
+def read_row(words: np.ndarray, at: int) -> tuple[np.uint64, float, np.int16, np.uint8, np.uint8, int]:
+    """The id, time, label, audit flag and band of the row at an offset, and the next row's offset."""
+    small = np.int64(words[at + 2])
+    time = np.uint64(words[at + 1]).view(np.float64)
+    after = at + _HEAD + (small >> 32)
+    return words[at], time, np.int16(small), np.uint8(small >> 16), np.uint8(small >> 24), after  # type: ignore[return-value]
+
+
+@kernel
+def _write(
+    words: np.ndarray,
+    ids: np.ndarray,
+    times: np.ndarray,
+    labels: np.ndarray,
+    audited: np.ndarray,
+    starts: np.ndarray,
+    values: np.ndarray,
+) -> tuple[float, float]:
+    at, earliest, latest = 0, np.inf, -np.inf
+    for i in range(len(ids)):
+        evidence = values[starts[i] : starts[i + 1]]
+        band = band_of(evidence) if len(evidence) else 0
+        words[at] = ids[i]
+        words[at + 1] = np.float64(times[i]).view(np.uint64)
+        words[at + 2] = len(evidence) << 32 | band << 24 | np.int64(audited[i]) << 16 | labels[i] & 0xFFFF
+        row = words[at + _HEAD :]
+        for j in range(len(evidence)):
+            row[j] = evidence[j]
+        at += _HEAD + len(evidence)
+        earliest, latest = min(earliest, times[i]), max(latest, times[i])
+    return earliest, latest
+
+
+@kernel
+def _in_one_segment(places: np.ndarray) -> bool:
+    differences = 0
+    for place in places:
+        differences |= place ^ places[0]
+    return differences >> OFFSET_BITS == 0
+
+
+@kernel
+def _gather(words: np.ndarray, places: np.ndarray, ids: bool) -> tuple[np.ndarray, np.ndarray]:
+    starts = np.zeros(len(places) + 1, np.int64)
+    for i, place in enumerate(places):
+        starts[i + 1] = starts[i] + (1 if ids else np.int64(words[(place & OFFSET_MASK) + 2]) >> 32)
+    values = np.empty(starts[-1], np.uint64)
+    for i, place in enumerate(places):
+        prefetch(words, (places[min(i + _AHEAD, len(places) - 1)] & OFFSET_MASK) + _HEAD)
+        source = words[(place & OFFSET_MASK) + (0 if ids else _HEAD) :]
+        target = values[starts[i] : starts[i + 1]]
+        for j in range(len(target)):
+            target[j] = source[j]
+    return starts, values
