@@ -6,9 +6,14 @@ from hypothesis import strategies as st
 
 from oddsmith_core.config import Schema
 from oddsmith_core.features import limits
+from oddsmith_core.features.words import OPENING_WORDS
 from oddsmith_core.keys import SIZE, SIZE_ZERO, VALUE, VALUE_MASK, WORD, field_group
 from oddsmith_core.reading import Reader
-from tests.core.records import READER, batch, keys, kind, texts
+from tests.core.records import READER, batch, encoded, keys, kind, texts
+
+
+def word(text):
+    return {key for key, (_, each) in READER.describe(encoded({"t": f"{text} x"})).items() if each == text}
 
 
 def size(number):
@@ -75,16 +80,39 @@ def test_text_with_spaces_is_also_words():
 
 @pytest.mark.parametrize("disguise", ["FREE", "\uff26\uff52\uff45\uff45", "fr\u200bee", "\U0001d41free"])
 def test_a_word_is_known_in_disguise(disguise):
-    assert keys({"t": "free free"}, WORD) & keys({"t": f"{disguise} gift"}, WORD)
+    assert keys({"t": f"{disguise} gift"}, WORD) & word("free")
+
+
+@pytest.mark.parametrize(
+    ("one", "alike", "unlike"),
+    [
+        ("call 08001234567", "ring 09067654321", "ring 090 7654321"),
+        ("costs 150p", "only 250p", "only p250"),
+        ("WIN it", "GET one", "Get one"),
+        ("yes!! a", "no!!! b", "no ! b"),
+        ("watches a", "watched b", "wattles b"),
+        ("a new york", "new, york b", "york new b"),
+    ],
+    ids=["digits", "price", "capitals", "marks", "stem", "pair"],
+)
+def test_texts_share_features_beyond_their_words(one, alike, unlike):
+    known = keys({"t": one}, WORD)
+    assert len(known & keys({"t": alike}, WORD)) == len(known & keys({"t": unlike}, WORD)) + 1
+
+
+def test_only_the_opening_of_a_text_gives_pairs():
+    found = texts({"t": "first pair " + "filler " * OPENING_WORDS + "late couple"}, "t", WORD)
+    assert {"first pair", "late", "couple"} <= found
+    assert "late couple" not in found
 
 
 def test_case_is_folded_beyond_ascii():
-    assert keys({"t": "ПРИВЕТ ΦΩΣ"}, WORD) & keys({"t": "привет x"}, WORD)
+    assert keys({"t": "ПРИВЕТ ΦΩΣ"}, WORD) & word("привет")
 
 
 def test_scripts_without_spaces_give_pairs_of_characters():
     assert {"免费", "费发", "发票", "abc"} <= texts({"t": "免费发票abc"}, "t", WORD)
-    assert keys({"t": "今日は無料です"}, WORD) & keys({"t": "無料サンプル"}, WORD)
+    assert keys({"t": "今日は無料です"}, WORD) & word("無料")
 
 
 def test_endless_text_is_cut_short_and_later_fields_still_count():

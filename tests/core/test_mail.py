@@ -4,6 +4,7 @@ import base64
 import email
 import email.policy
 import gzip
+import re
 from email.message import EmailMessage
 
 import numpy as np
@@ -228,6 +229,8 @@ def test_words_agree_with_the_standard_librarys_parser_in_every_charset(shared_d
     for path in sorted((shared_data / "mime").glob("*.eml")):
         message = email.message_from_bytes(path.read_bytes(), policy=email.policy.default)
         body = message.get_body(("plain",))
+        if re.search(rb"\?Q\?\S*[\x80-\xff]", path.read_bytes()):  # not allowed, and parsers differ on it
+            del message["subject"]
         for field, text in (("subject", message["subject"]), ("body", body and body.get_content())):
             if text and "\ufffd" not in text:
                 plainly = f"Subject: {text}\n\n" if field == "subject" else f"Subject: a\n\n{text}"

@@ -10,7 +10,7 @@ from oddsmith_core.features.memory import byte, helper
 from oddsmith_core.features.murmur import murmur
 from oddsmith_core.features.numbers import number_end, read_number, size_of
 from oddsmith_core.features.tokens import cut_links, cut_tags, cut_tokens, pattern_of
-from oddsmith_core.features.words import cut_words, emit, has_words, word_key
+from oddsmith_core.features.words import ITSELF, LENGTH, SHAPE, STEM, cut_words, emit, emit_word, has_words
 from oddsmith_core.jit import kernel
 from oddsmith_core.keys import SIZE, VALUE, make_key, mix
 from oddsmith_core.ragged import Ragged
@@ -36,16 +36,16 @@ class Cells:
 
     def keys(self) -> Ragged:
         """Each event's keys in the order of its cells, repeats included."""
-        return self._cut(np.empty((0, 3), np.int64))
+        return self._cut(np.empty((0, 4), np.int64))
 
     def texts(self) -> dict[int, tuple[int, str]]:
         """For a single event: the cell and the text that each key was first cut from."""
-        spans = np.zeros((limits.FEATURES, 3), np.int64)
+        spans = np.zeros((limits.FEATURES, 4), np.int64)
         keys = self._cut(spans).values
         spans[:, 2] = np.maximum.accumulate(spans[:, 2])  # a cell is noted at its first key
         text = self.text.tobytes()
         found = zip(keys[::-1].tolist(), spans[: len(keys)][::-1].tolist(), strict=True)
-        return {key: (cell, text[start:end].decode(errors="replace")) for key, (start, end, cell) in found}
+        return {key: (cell, _worded(text[start:end], aspect)) for key, (start, end, cell, aspect) in found}
 
     def _cut(self, spans: np.ndarray) -> Ragged:
         starts = np.zeros(len(self.starts), np.int64)
@@ -56,6 +56,13 @@ class Cells:
             if done == len(starts) - 1:
                 return Ragged(starts, keys[: starts[-1]])
             keys = np.concatenate([keys, np.empty_like(keys)])
+
+
+def _worded(span: bytes, aspect: int) -> str:
+    if aspect == LENGTH:
+        return f"(about {len(span)} bytes long)"
+    text = span.decode(errors="replace")
+    return f"(shaped like {text})" if aspect == SHAPE else f"{text}…" if aspect == STEM else text
 
 
 @helper
@@ -130,9 +137,9 @@ def _cut_piece(
     if cut == TAGS:
         return cut_tags(text, start, end, field, keys, spans, count)
     if cut == PATTERN:
-        return emit(keys, spans, count, pattern_of(text, start, end, field), start, end)
+        return emit_word(keys, spans, count, field, pattern_of(text, start, end, field), start, end, SHAPE)
     for at in range(start, end + 1):
         if at == end or byte(text, at) == _NEWLINE:
-            count = emit(keys, spans, count, word_key(field, murmur(text, start, at, field)), start, at)
+            count = emit_word(keys, spans, count, field, murmur(text, start, at, field), start, at, ITSELF)
             start = at + 1
     return count

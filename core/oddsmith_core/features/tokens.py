@@ -7,7 +7,7 @@ address stays whole. It also counts as each domain or network that it lies in.
 import numpy as np
 
 from oddsmith_core.features.memory import byte, helper, load
-from oddsmith_core.features.words import absorb, emit, word_key
+from oddsmith_core.features.words import ITSELF, SHAPE, absorb, emit_word
 
 U = np.uint64
 _DOT, _AT, _OPEN, _CLOSE, _QUOTE = b'.@<>"'
@@ -50,7 +50,7 @@ def cut_tokens(
             count = _networks(text, start, last, field, keys, spans, count)
         elif sorts <= _DIGIT | _LETTER and digits >= (2 if sorts == _DIGIT else _SERIAL_DIGITS):
             # A serial number or part of a date: only its length can come again.
-            count = emit(keys, spans, count, word_key(field, absorb(~field, last - start)), start, last)
+            count = emit_word(keys, spans, count, field, absorb(~field, last - start), start, last, SHAPE)
         else:
             count = _domains(text, start, last, field, keys, spans, count)
     return count
@@ -66,9 +66,9 @@ def _networks(
         if byte(text, at) == _DOT:
             dots += 1
             if 2 <= dots <= 3:
-                count = emit(keys, spans, count, word_key(field, state), start, at)
+                count = emit_word(keys, spans, count, field, state, start, at, ITSELF)
         state = absorb(state, byte(text, at))
-    return emit(keys, spans, count, word_key(field, state), start, end)
+    return emit_word(keys, spans, count, field, state, start, end, ITSELF)
 
 
 @helper
@@ -81,9 +81,9 @@ def _domains(
         code = byte(text, at)
         if _SORTS[code] == _DOTTED and dots < 4:
             dots += 4 if code == _AT else 1
-            count = emit(keys, spans, count, word_key(field, state), at + 1, end)
+            count = emit_word(keys, spans, count, field, state, at + 1, end, ITSELF)
         state = absorb(state, np.int64(_SMALL[code]))
-    return emit(keys, spans, count, word_key(field, state), start, end)
+    return emit_word(keys, spans, count, field, state, start, end, ITSELF)
 
 
 @helper
@@ -119,10 +119,10 @@ def cut_tags(
 
 @helper
 def pattern_of(text: np.ndarray, at: int, end: int, field: np.uint64) -> np.uint64:
-    """The key of a text's punctuation, which shows the program that wrote a date or an id."""
+    """The hash of a text's punctuation, which shows the program that wrote a date or an id."""
     state, inside = ~field, False
     for i in range(at, end):
         if not (inside and _is_alphanumeric(text, i)):
             inside = _is_alphanumeric(text, i)
             state = absorb(state, 0 if inside else byte(text, i))
-    return word_key(field, state)
+    return state

@@ -1,8 +1,13 @@
-"""Cuts text into words, and hashes each as it goes."""
+"""Cuts text into words, and hashes each as it goes.
+
+A text gives its length, its words and marks, and the shape of each word in capitals or with digits. Its
+opening, which is all of a short text and the telling part of a long one, also gives stems and pairs.
+"""
 
 import numpy as np
 
 from oddsmith_core.features.alphabet import (
+    CAPITAL,
     CHARACTERS,
     DIGIT,
     INVISIBLE,
@@ -17,6 +22,12 @@ from oddsmith_core.keys import WORD, make_key, mix
 
 U = np.uint64
 _ODD = U(0x9E3779B97F4A7C15)
+OPENING_WORDS = 48
+_STEM_LETTERS = 4
+_SHAPE_BYTES = 16
+
+ITSELF, SHAPE, STEM, LENGTH = range(4)
+"""What a key says of its span."""
 
 
 @helper
@@ -37,8 +48,19 @@ def absorb(state: np.uint64, code: int) -> np.uint64:
 
 
 @helper
-def word_key(field: np.uint64, state: np.uint64) -> np.uint64:
-    return make_key(field, np.int64(WORD), mix(state))
+def emit_word(
+    keys: np.ndarray,
+    spans: np.ndarray,
+    count: int,
+    field: np.uint64,
+    state: np.uint64,
+    start: int,
+    end: int,
+    aspect: int,
+) -> int:
+    if len(spans) and count < len(keys):
+        spans[count, 3] = aspect
+    return emit(keys, spans, count, make_key(field, np.int64(WORD), mix(state)), start, end)
 
 
 @helper
@@ -77,26 +99,89 @@ def cut_words(
     spans: np.ndarray,
     count: int,
 ) -> int:
+    bits = np.float64(end - at).view(np.int64)  # two lengths for each doubling
+    count = emit_word(keys, spans, count, field, absorb(~field, np.int64(bits >> 51)), at, end, LENGTH)
+    words, before, earlier = 0, at, field
     while at < end and count < len(keys):
         start = at
         sort, code, width = letter(text, at, letters)
         at += width
-        state = absorb(field, code)
-        if sort >= DIGIT:
-            while at < end:
-                sort, code, width = letter(text, at, letters)
-                if sort < INVISIBLE:
-                    break
-                at += width
-                if sort != INVISIBLE:
-                    state = absorb(state, code)
-            count = emit(keys, spans, count, word_key(field, state), start, at)
+        if sort <= SYMBOL:
+            if sort != SPACE:
+                at, state = _read_marks(text, at, end, letters, absorb(field, code), code)
+                count = emit_word(keys, spans, count, field, state, start, at, ITSELF)
+        elif sort >= DIGIT:
+            at, state, sorts = _read_word(text, at, end, letters, absorb(field, code), 1 << sort)
+            count = emit_word(keys, spans, count, field, state, start, at, ITSELF)
+            if sorts & 1 << DIGIT or (sorts == 1 << CAPITAL and at - start > 2):
+                shape = _shape(text, start, at, field, letters)
+                count = emit_word(keys, spans, count, field, shape, start, at, SHAPE)
+            if words < OPENING_WORDS:
+                if words:
+                    count = emit_word(keys, spans, count, field, mix(earlier) + state, before, at, ITSELF)
+                stem_end, stem = _stem(text, start, at, field, letters)
+                if stem_end < at:
+                    count = emit_word(keys, spans, count, field, stem, start, stem_end, STEM)
+                words, before, earlier = words + 1, start, state
         elif sort == UNSPACED:
+            state, last = absorb(field, code), at
             sort, code, width = letter(text, at, letters)
             if at < end and sort == UNSPACED:
-                count = emit(keys, spans, count, word_key(field, absorb(state, code)), start, at + width)
-            else:
-                count = emit(keys, spans, count, word_key(field, state), start, at)
-        elif sort == SYMBOL:
-            count = emit(keys, spans, count, word_key(field, state), start, at)
+                state, last = absorb(state, code), at + width
+            count = emit_word(keys, spans, count, field, state, start, last, ITSELF)
     return count
+
+
+@helper
+def _read_word(
+    text: np.ndarray, at: int, end: int, letters: np.ndarray, state: np.uint64, sorts: int
+) -> tuple[int, np.uint64, int]:
+    """The end of a word, its hash, and a bit for each sort of character in it."""
+    while at < end:
+        sort, code, width = letter(text, at, letters)
+        if sort < INVISIBLE:
+            break
+        at += width
+        sorts |= 1 << sort
+        if sort != INVISIBLE:
+            state = absorb(state, code)
+    return at, state, sorts
+
+
+@helper
+def _read_marks(
+    text: np.ndarray, at: int, end: int, letters: np.ndarray, state: np.uint64, mark: int
+) -> tuple[int, np.uint64]:
+    """The end and the hash of one mark, or of a run of it. `!!` is the same as `!!!`, but not as `!`."""
+    single = state
+    while at < end:
+        _, code, width = letter(text, at, letters)
+        if code != mark:
+            break
+        at, state = at + width, absorb(single, mark)
+    return at, state
+
+
+@helper
+def _shape(text: np.ndarray, at: int, end: int, field: np.uint64, letters: np.ndarray) -> np.uint64:
+    """Each digit as 9 and each run of letters as a or A, so that prices and telephone numbers look alike."""
+    state, previous, end = ~field, -1, min(end, at + _SHAPE_BYTES)
+    while at < end:
+        sort, _, width = letter(text, at, letters)
+        if sort == DIGIT or sort != previous:
+            state = absorb(state, sort)
+        at, previous = at + width, sort
+    return state
+
+
+@helper
+def _stem(
+    text: np.ndarray, at: int, end: int, field: np.uint64, letters: np.ndarray
+) -> tuple[int, np.uint64]:
+    state, count = absorb(field, 0), 0
+    while at < end and count < _STEM_LETTERS:
+        sort, code, width = letter(text, at, letters)
+        at += width
+        if sort != INVISIBLE:
+            state, count = absorb(state, code), count + 1
+    return at, state

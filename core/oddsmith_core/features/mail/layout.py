@@ -67,7 +67,6 @@ class MailLayout:
             if name == "received":
                 values = headers.without_dates(values)
                 traits.append(f"{len(values)} relays")
-                pieces.append(("origin", "", TOKENS, values[-1][: limits.HEADER_CHARACTERS]))
                 pieces.append((field, "", cut, " ".join(values)[: 8 * limits.HEADER_CHARACTERS]))
                 continue
             text = " ".join(values)[: limits.HEADER_CHARACTERS]
@@ -77,7 +76,7 @@ class MailLayout:
                 pieces.append((field, "name", WORDS, text.partition("<")[0]))
             elif field == "message_id":
                 own, _, text = text.partition("@")
-                pieces.append((field, "like", PATTERN, own))
+                pieces.append((field, "", PATTERN, own))
             elif field == "to":
                 traits.append(f"{_about(text.count('@'))} in {name}")
             pieces.append((field, name, cut, text))
@@ -95,15 +94,15 @@ def _content_pieces(message: Message) -> list[Piece]:
         page = read_page(html)
         text = f"{page.shown}\n{text}"
         traits.append(f"{_about(len(page.links))} links")
-        pieces.append(("hidden", "", WORDS, page.hidden))
+        if page.hidden.strip():
+            pieces.append(("hidden", "", WORDS, page.hidden))
         pieces.append(("links", "", TOKENS, " ".join(page.links)))
         pieces.append(("html", "", TAGS, html))
     for each in message.attachments:
         traits.append(f"{each.mimetype} of {_about(each.encoded_size)} bytes")
         pieces.append(("attachments", "", TOKENS, f"{each.mimetype} {each.filename}"))
-    traits.append(f"{_about(len(text))} characters")
     pieces.append(("structure", "", PHRASES, "\n".join(traits)))
-    return [*pieces, ("links", "", LINKS, text), ("body", "", WORDS, text)]
+    return [*pieces, ("links", "", LINKS, text), ("body", "", WORDS, text.strip())]
 
 
 def _about(count: int) -> str:
