@@ -107,6 +107,20 @@ def test_dates_and_serial_numbers_are_not_learned():
     assert keys({"mail": later}) == keys({"mail": MAIL})
 
 
+def test_dates_inside_other_headers_and_signatures_are_not_learned():
+    def signed(date, signature):
+        return f"X-Note: sent {date}\nDKIM-Signature: v=1; d=shop.example; b={signature}\n{MAIL}"
+
+    first = signed("Tue, 15 Mar 2024 (2024-03-15)", "abc/def")
+    assert keys({"mail": first}) == keys({"mail": signed("Fri, 17 Oct 2025 (2025-10-17)", "ghi/jkl")})
+    assert "dkim-signature: shop.example" in found(first, "authentication")
+
+
+def test_padding_the_headers_does_not_hide_the_body():
+    padding = "".join(f"X-{i}: {' '.join('abcdefghijklmnopqrstuvwxyz' * 9)}\n" for i in range(400))
+    assert "watches" in found(padding + MAIL, "body")
+
+
 def test_a_field_a_header_or_the_whole_message_can_be_ignored():
     reader = Reader(Schema(ignored=("mail.body", "mail.headers.X-Our-Filter")))
     kept = keys({"mail": f"X-Our-Filter: bad\n{MAIL}"}, reader=reader)
@@ -193,9 +207,10 @@ def test_past_a_limit_a_message_is_a_dead_letter():
         page("<div hidden>x" * 20_000),
         "".join(f"X-{i}: a b c\n" for i in range(100_000)),
         "Received: from a.b.c.d\n" * 100_000,
+        "Content-Type: multipart/mixed; boundary=b\n\n--b\nContent-Type: " + "=?a?q?" * 1_000_000,
         "\n" + " ".join(f"http://w{i}.example" for i in range(100_000)),
     ],
-    ids=["nested", "reopened", "hidden", "headers", "relays", "links"],
+    ids=["nested", "reopened", "hidden", "headers", "relays", "encoded words", "links"],
 )
 def test_an_endless_message_is_cut_short(rest):
     assert len(keys({"mail": HEAD + rest})) <= limits.FEATURES

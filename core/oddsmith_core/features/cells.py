@@ -130,6 +130,7 @@ def _cut_piece(
 ) -> int:
     if cut == WORDS:
         return cut_words(text, start, end, field, letters, keys, spans, count)
+    keys = keys[: count + limits.TOKEN_FEATURES]
     if cut == TOKENS:
         return cut_tokens(text, start, end, field, keys, spans, count)
     if cut == LINKS:

@@ -15,6 +15,8 @@ MAIL_BOUNDARIES = 50_000
 FEATURES = 32_768
 TEXT_FEATURES = 8192
 """From one text, repeats included."""
+TOKEN_FEATURES = 2048
+"""From one header, and from a message's links, markup or attachments."""
 BODY_CHARACTERS = 256 << 10
 HTML_TAGS = 5000
 HEADERS = 500

@@ -14,7 +14,9 @@ _DOT, _AT, _OPEN, _CLOSE, _QUOTE = b'.@<>"'
 _SCHEME_END, _WWW = (U(int.from_bytes(each, "little")) for each in (b"://", b"www."))
 _LINK_BYTES = 200
 _TAG_BYTES = 300
-_SERIAL_DIGITS = 4
+_LONGEST_NAME = 30
+_CALENDAR = b"Mon Tue Wed Thu Fri Sat Sun Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec"
+_DAYS_AND_MONTHS = np.array([int.from_bytes(name, "little") for name in _CALENDAR.split()], U)
 
 _DIGIT, _LETTER, _DOTTED, _JOINED = 1, 2, 4, 8
 _SORTS = np.zeros(256, np.uint8)
@@ -48,12 +50,26 @@ def cut_tokens(
                 last, sorts = at, pending
         if sorts == _DIGIT | _DOTTED:
             count = _networks(text, start, last, field, keys, spans, count)
-        elif sorts <= _DIGIT | _LETTER and digits >= (2 if sorts == _DIGIT else _SERIAL_DIGITS):
-            # A serial number or part of a date: only its length can come again.
+        elif _is_serial(sorts, digits, last - start):  # only its length can come again
             count = emit_word(keys, spans, count, field, absorb(~field, last - start), start, last, SHAPE)
-        else:
+        elif last - start != 3 or not _is_day_or_month(text, start):
             count = _domains(text, start, last, field, keys, spans, count)
     return count
+
+
+@helper
+def _is_serial(sorts: int, digits: int, length: int) -> bool:
+    """A queue id, a signature or part of a date, as against a name such as 8bit or iso-8859-15."""
+    most_digits = 1 if sorts == _DIGIT else 6 if sorts & _JOINED else 3
+    return not sorts & _DOTTED and (digits > most_digits or length > _LONGEST_NAME)
+
+
+@helper
+def _is_day_or_month(text: np.ndarray, at: int) -> bool:
+    found = False
+    for name in _DAYS_AND_MONTHS:
+        found |= name == load(text, at) & U(0xFFFFFF)
+    return found
 
 
 @helper

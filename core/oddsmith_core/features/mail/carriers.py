@@ -17,6 +17,8 @@ def messages_in(scan: Scan, slots: dict[str, int]) -> tuple[dict[int, bytes], li
     text = scan.cells.text.data
     for name, slot in slots.items():
         marks = scan.marks[:, slot]
+        if not np.count_nonzero(marks[:, TYPE]):
+            continue
         rows = np.flatnonzero(present(marks) & (marks[:, TYPE] == STRING))
         for row, (start, end) in zip(rows.tolist(), marks[rows][:, [START, END]].tolist(), strict=True):
             try:

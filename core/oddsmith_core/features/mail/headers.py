@@ -17,6 +17,7 @@ _VERDICT_IN_SUBJECT = re.compile(
     r"(?:\*+|[\]})>]):? *|^spam: *",
     re.IGNORECASE,
 )
+_SIGNER = re.compile(r"(?:^|;) ?[ds]=([^;]{1,255})")
 _DATE = re.compile(r"date$|time$|timestamp|expir|^reply-by$|^x-received$|-since$")
 _FIELDS = {
     "from": r"from$",
@@ -49,6 +50,14 @@ def without_verdict(subject: str) -> str:
     ('Hello', 'Re: Hello')
     """
     return _VERDICT_IN_SUBJECT.sub("", subject)
+
+
+def signers(signatures: list[str]) -> list[str]:
+    """
+    >>> signers(["v=1; d=shop.example; s=mail2; t=1700000000; b=Zm9v/d="])
+    ['shop.example', 'mail2']
+    """
+    return _SIGNER.findall(";".join(signatures))
 
 
 def without_dates(received: list[str]) -> list[str]:

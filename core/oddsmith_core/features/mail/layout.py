@@ -52,7 +52,7 @@ class MailLayout:
         return described
 
     def _pieces(self, message: Message) -> list[Piece]:
-        pieces = self._header_pieces(message) + _content_pieces(message)
+        pieces = _content_pieces(message) + self._header_pieces(message)
         return [each for each in pieces if each[0] not in self._ignored] if self._ignored else pieces
 
     def _header_pieces(self, message: Message) -> list[Piece]:
@@ -77,6 +77,10 @@ class MailLayout:
             elif field == "message_id":
                 own, _, text = text.partition("@")
                 pieces.append((field, "", PATTERN, own))
+            elif name == "content-type":
+                pieces.append((field, name, PATTERN, text))
+            elif name == "dkim-signature":
+                text = " ".join(headers.signers(values))
             elif field == "to":
                 traits.append(f"{_about(text.count('@'))} in {name}")
             pieces.append((field, name, cut, text))
@@ -98,9 +102,10 @@ def _content_pieces(message: Message) -> list[Piece]:
             pieces.append(("hidden", "", WORDS, page.hidden))
         pieces.append(("links", "", TOKENS, " ".join(page.links)))
         pieces.append(("html", "", TAGS, html))
-    for each in message.attachments:
-        traits.append(f"{each.mimetype} of {_about(each.encoded_size)} bytes")
-        pieces.append(("attachments", "", TOKENS, f"{each.mimetype} {each.filename}"))
+    if attached := message.attachments:
+        traits += [f"{each.mimetype:.100} of {_about(each.encoded_size)} bytes" for each in attached]
+        names = " ".join(f"{each.mimetype:.100} {each.filename[-200:]}" for each in attached)
+        pieces.append(("attachments", "", TOKENS, names))
     pieces.append(("structure", "", PHRASES, "\n".join(traits)))
     return [*pieces, ("links", "", LINKS, text), ("body", "", WORDS, text.strip())]
 

@@ -11,8 +11,9 @@ from oddsmith_core.features import limits
 _ENVELOPE = re.compile(rb"(?:\xef\xbb\xbf)?[ \t]*(?:From [^:].*\n)?")
 _HEAD_END = re.compile(rb"\n\r?\n")
 _UTF8_LABEL = re.compile(rb'charset="?utf-?8', re.IGNORECASE)
-_TEXT_TYPE = re.compile(rb"^(content-type:[ \t]*text/\w+).*(?:\n[ \t].*)*", re.IGNORECASE | re.MULTILINE)
+_TEXT_TYPE = re.compile(rb"^(content-type:[ \t]*text/\w+).*(?:\n[ \t].*){0,8}", re.IGNORECASE | re.MULTILINE)
 _ENCLOSED_MESSAGES = 3
+_MOST_SEARCHED_BYTES = 1 << 29
 
 
 class MailTooLargeError(ValueError):
@@ -47,7 +48,7 @@ def _parse(raw: bytes) -> Message:
     raw = _ENVELOPE.sub(b"", raw[:1000], count=1) + raw[1000:]
     found = _HEAD_END.search(raw)
     cut = found.start() if found else len(raw)
-    head, body = raw[: min(cut, limits.HEADER_BYTES)], raw[cut:]
+    head, body = _defused(raw[: min(cut, limits.HEADER_BYTES)]), _defused(raw[cut:])
     if len(body) > 3 * limits.MAIL_BOUNDARIES and body.count(b"\n--") > limits.MAIL_BOUNDARIES:
         raise MailTooLargeError(f"more than {limits.MAIL_BOUNDARIES:,} lines begin with --, as parts do")
     try:
@@ -62,6 +63,13 @@ def _parse(raw: bytes) -> Message:
     return message if parts else _unparsed(head, body)
 
 
+def _defused(text: bytes) -> bytes:
+    """The parser searches on from each `=?` for the end of an encoded word, so very many are left encoded."""
+    if len(text) ** 2 > _MOST_SEARCHED_BYTES and text.count(b"=?") * len(text) > _MOST_SEARCHED_BYTES:
+        return text.replace(b"=?", b"= ?")
+    return text
+
+
 def _labelled(head: bytes, body: bytes) -> bytes:
     """A message that has passed through JSON is in UTF-8, whichever charset it still names."""
     whole = head + body
@@ -69,7 +77,7 @@ def _labelled(head: bytes, body: bytes) -> bytes:
         return whole
     if b"content-type:" not in head.lower():
         whole = head + b"\nContent-Type: text/plain" + body
-    return _TEXT_TYPE.sub(rb"\1; charset=utf-8", whole)
+    return _TEXT_TYPE.sub(rb"\1; charset=utf-8", whole, count=limits.MAIL_PARTS)
 
 
 def _unparsed(head: bytes, body: bytes) -> Message:
