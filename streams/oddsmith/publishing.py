@@ -3,36 +3,33 @@
 import asyncio
 import base64
 import heapq
-import itertools
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-import mmh3
 import numpy as np
 import orjson
 import pyarrow as pa
-import pyarrow.compute as pc
 from aiokafka import TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import KafkaTimeoutError
 
 from oddsmith.errors import UserError
-from oddsmith.files import Rows, columns, parts
+from oddsmith.files import Rows, parts
+from oddsmith.kafka import packing
 from oddsmith.kafka.connection import connect
 from oddsmith.kafka.topics import DEFAULT_MESSAGE_BYTES, Topic, ensure_topics, topic_configs
 from oddsmith.kafka.transactions import Outbox, Writer
 from oddsmith.settings import Settings
 from oddsmith_core.batches import NO_LABEL, Batch
+from oddsmith_core.features.marks import stand_in_ids
 from oddsmith_core.ragged import Ragged
 
 _STEP_EVENTS = 8192
 _STEP_SECONDS = 0.02
 """At a set rate, events go out in steps of about this long."""
 _DELIVERY_SECONDS = 30.0
-_FRAMING_BYTES = 100
-"""What Kafka adds to a record that is alone in its batch."""
 
 
 @dataclass(frozen=True)
@@ -65,15 +62,18 @@ async def publish(
             sent, start = Sent(), time.monotonic()
             size = _STEP_EVENTS if rate is None else int(np.clip(rate * _STEP_SECONDS, 1, _STEP_EVENTS))
             for step in _steps(batches, size):
+                hashes, quoted = stand_in_ids(
+                    np.ones(len(step), np.bool_), step.ids, "", np.arange(len(step))
+                )
                 if isinstance(step, Rows):
                     if rate is not None:
                         await asyncio.sleep(start + (sent.events + len(step) - 1) / rate - time.monotonic())
                     topic, values = settings.events_topic, _event_values(step, settings)
                     after = Sent(sent.events + len(step), sent.labels)
                 else:
-                    topic, values = settings.labels_topic, _label_values(step, classes, settings)
+                    topic, values = settings.labels_topic, _label_values(step, quoted, classes, settings)
                     after = Sent(sent.events, sent.labels + len(step))
-                outbox = _outbox(topic, partitions[topic], step.ids.to_bytes(), values)
+                outbox = _outbox(topic, hashes % np.uint64(partitions[topic]), step.ids, values)
                 try:
                     await asyncio.wait_for(writer.send(outbox), _DELIVERY_SECONDS)
                 except TimeoutError:
@@ -88,12 +88,12 @@ async def _batch_bytes(admin: AIOKafkaAdminClient, settings: Settings, largest: 
         name: int(each.get("max.message.bytes", DEFAULT_MESSAGE_BYTES)) for name, each in configs.items()
     }
     (size, row), limit = largest, limits[settings.events_topic]
-    if size + _FRAMING_BYTES > limit:
+    if size + packing.BATCH_OVERHEAD + packing.RECORD_OVERHEAD > limit:
         raise UserError(
             f"Row {row:,} takes {size:,} bytes, and the topic {settings.events_topic} allows {limit:,}. "
             "Nothing was sent. Raise the topic's max.message.bytes, or leave that row out."
         )
-    return min(DEFAULT_MESSAGE_BYTES, *limits.values()) // 2
+    return min(DEFAULT_MESSAGE_BYTES, *limits.values())
 
 
 @dataclass(frozen=True)
@@ -148,39 +148,38 @@ def _steps(batches: Iterable[Rows], size: int) -> Iterator[Rows | _Labels]:
     yield from unknown.known_before(np.inf)
 
 
-def _event_values(rows: Rows, settings: Settings) -> list[bytes]:
-    values = rows.events.to_bytes()
+def _event_values(rows: Rows, settings: Settings) -> Ragged:
     if settings.format == "json":
-        return values
+        return rows.events
     try:
-        return [
+        messages = [
             event["mail"].encode() if "mail" in event else base64.b64decode(event["mail_base64"])
-            for event in map(orjson.loads, values)
+            for event in map(orjson.loads, rows.events.to_bytes())
         ]
     except (KeyError, AttributeError, TypeError, ValueError):
         raise UserError(
             "--format rfc822 sends raw messages, and a row has no readable 'mail' or 'mail_base64' field. "
             "Give mail, or use --format json."
         ) from None
+    return Ragged.from_bytes(messages)
 
 
-def _label_values(labels: _Labels, classes: Sequence[str], settings: Settings) -> list[bytes]:
+def _label_values(labels: _Labels, quoted_ids: Ragged, classes: Sequence[str], settings: Settings) -> Ragged:
     present, codes = np.unique(2 * labels.labels.astype(np.int64) + labels.audited, return_inverse=True)
     tails = []
-    for label, audited in map(divmod, present.tolist(), itertools.repeat(2)):
-        name = classes[label]
+    for code in present.tolist():
+        name, audited = classes[code // 2], code % 2
         value = orjson.Fragment(name) if re.fullmatch(r"0|-?[1-9][0-9]{0,8}|true|false", name) else name
         members = {settings.label_field: value} | ({parts.AUDIT_FIELD: True} if audited else {})
         tails.append(b"," + orjson.dumps(members)[1:])
-    named = parts.to_text(columns.objects({settings.id_field: parts.to_text(labels.ids)}))
-    whole = parts.joined(pc.utf8_slice_codeunits(named, 0, -1), pa.array(tails, parts.TEXT).take(codes))
-    return parts.to_ragged(whole).to_bytes()
+    head = f"{{{orjson.dumps(settings.id_field).decode()}:"
+    return parts.to_ragged(
+        parts.joined(head, parts.to_text(quoted_ids), pa.array(tails, parts.TEXT).take(codes))
+    )
 
 
-def _outbox(topic: str, partitions: int, keys: list[bytes], values: list[bytes]) -> Outbox:
-    """Records with one key share a partition, so that a correction stays behind what it corrects."""
-    outbox = Outbox()
-    homes = [outbox.messages[TopicPartition(topic, partition)] for partition in range(partitions)]
-    for key, value in zip(keys, values, strict=True):
-        homes[mmh3.hash(key) % partitions].append((key, value, []))
+def _outbox(topic: str, partitions: np.ndarray, keys: Ragged, values: Ragged) -> Outbox:
+    outbox, records = Outbox(), packing.Rows(keys, np.zeros(len(keys), np.bool_), values)
+    for partition in np.unique(partitions).tolist():
+        outbox.rows[TopicPartition(topic, partition)] = records[partitions == partition]
     return outbox
