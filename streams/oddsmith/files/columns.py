@@ -18,7 +18,7 @@ from oddsmith_core.ragged import Ragged
 
 _QUOTE, _BACKSLASH, _COMMA, _SPACE, _OPEN, _CLOSE, _U, _ZERO = b'"\\, {}u0'
 _HEX = np.frombuffer(b"0123456789abcdef", np.uint8)
-_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
+_LISTS = (pa.MapType, pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 
 
 def field_names(name: str, header: Sequence[str], settings: Settings, labelled: bool) -> list[str]:
@@ -51,12 +51,11 @@ def to_parts(tables: Iterable[Mapping[str, pa.Array]], settings: Settings) -> It
         members = {field: column for field, column in table.items() if field not in hidden}
         if ids.null_count:
             ids = members[settings.id_field] = pc.coalesce(ids, parts.row_numbers(first, count))
-        yield Part(objects(members), ids, *others)
+        yield Part(_objects(members), ids, *others)
         first += count
 
 
-def objects(columns: Mapping[str, pa.Array]) -> Ragged:
-    """A JSON object for each row, without its empty cells."""
+def _objects(columns: Mapping[str, pa.Array]) -> Ragged:
     cells, quoted = zip(*map(_cells, columns.values()), strict=True)
     flat = parts.to_ragged(pa.concat_arrays(cells))
     keys = Ragged.from_bytes([orjson.dumps(name) + b":" for name in columns])
@@ -72,7 +71,7 @@ def _cells(column: pa.Array) -> tuple[pa.Array, bool]:
         return _cells(column.dictionary_decode())
     if pa.types.is_struct(kind):
         members = dict(zip(kind.names, column.flatten(), strict=True))
-        return parts.to_text(objects(members)), False
+        return parts.to_text(_objects(members)), False
     if isinstance(kind, _LISTS):
         return _collections(column), False
     if pa.types.is_floating(kind):
@@ -102,7 +101,7 @@ def _collections(column: pa.Array) -> pa.Array:
 
 
 def _json(values: pa.Array) -> pa.Array:
-    inner = pc.utf8_slice_codeunits(parts.to_text(objects({"": values})), len('{"":'), -1)
+    inner = pc.utf8_slice_codeunits(parts.to_text(_objects({"": values})), len('{"":'), -1)
     return parts.blank_to_null(inner).fill_null('""')
 
 

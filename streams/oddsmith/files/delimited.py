@@ -23,6 +23,9 @@ MAX_COLUMNS = 10_000
 _SAMPLE_BYTES = 1 << 20
 _SAMPLE_ROWS = 200
 _DELIMITERS = ",\t;|"
+_PLAIN_NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
+_GROUPED = r"(\p{Nd}{1,3}([,'\x{2019}\pZ]\p{Nd}{3})+|\p{Nd}+)([.,\x{ff0e}]\p{Nd}+)?|\d{1,3}(\.\d{3})+,\d+"
+_FORMATTED_NUMBER = r"[-+(\x{2212}]?\p{Sc}?\pZ?-?(" + _GROUPED + r")\pZ?[\p{Sc}%)-]?"
 
 log = logging.getLogger(__name__)
 
@@ -94,7 +97,7 @@ def _quotes_pair_up(lines: list[str]) -> bool:
 
 
 def _tables(file: Input, layout: _Layout, names: list[str]) -> Iterator[dict[str, pa.Array]]:
-    count, last_cell, unnamed = 0, b"", set()
+    count, last_row, unnamed = 0, [b""], set()
     for batch in _batches(file, layout):
         batch = _without_filler(batch, layout.header)
         table = {}
@@ -105,13 +108,32 @@ def _tables(file: Input, layout: _Layout, names: list[str]) -> Iterator[dict[str
                 unnamed.add(index)
                 log.warning("Column %d of %s has no name, and is left out.", index + 1, file.name)
         if len(batch):
-            count, last_cell = count + len(batch), batch.columns[-1][-1].as_py()
+            if not count:
+                _warn_of_formatted_numbers(table, file.name)
+            count, last_row = count + len(batch), [cells[-1].as_py() for cells in batch.columns]
             yield table
     # Arrow lets a quote in the last column run to the end of the file, and every row after it would be lost.
-    if b"\n" in last_cell and not _ends_in_quote(file):
+    if b"\n" in last_row[-1] and not _ends_in_quote(file):
         raise UserError(
             f"Row {count:,} of {file.name} opens a quote that is never closed. Close or remove it."
         )
+    if re.fullmatch(rb"(?i)\s*((grand )?totals?|sum):?\s*", last_row[0]):
+        log.warning("The last row of %s looks like totals, and is read as an event. Remove it.", file.name)
+
+
+def _warn_of_formatted_numbers(table: dict[str, pa.Array], name: str) -> None:
+    """They are not mended: `1,200` has several readings, and the service would take it as text too."""
+    for field, column in table.items():
+        cells = parts.blank_to_null(column[:_SAMPLE_ROWS]).drop_null()
+        odd = cells.filter(pc.invert(pc.match_substring_regex(cells, f"^{_PLAIN_NUMBER}$")))
+        if len(odd) and re.search(r"\d", example := odd[0].as_py()):
+            formatted = parts.mask(pc.match_substring_regex(odd, f"^{_FORMATTED_NUMBER}$"))
+            if formatted.all():
+                log.warning(
+                    "In %s, %r has numbers such as %r, which count as text and not by their size. "
+                    "Save them plain, as in -1234.5.",
+                    *(name, field, example),
+                )
 
 
 def _batches(file: Input, layout: _Layout) -> Iterator[pa.RecordBatch]:

@@ -180,6 +180,8 @@ def _find_members(
                         continue
                     likeness, field = _likeness(path, names, name_starts[spelling], length), spelling % count
                     if likeness == 2 or (likeness == 1 and not spans[line, field, _KEY]):
+                        if field == _LABEL and matched[field] < 0:  # The last of two labels holds.
+                            _blank_members(content, spans[line, field : field + 1])
                         spans[line, field, _KEY], spans[line, field, _VALUE] = key, at + 1
                         reading[depth], key_ends[field] = field, key_end
                         matched[field] = spelling if likeness == 1 else -1

@@ -131,6 +131,6 @@ def _arrival(message: bytes) -> float:
     envelope = (headers.get_unixfrom() or "").split(None, 2)[2:]
     for written in (*relays, *envelope, str(headers.get("Date", ""))):
         date = parsedate_tz(written)
-        if date and 1980 <= date[0] < 2100:
+        if date and 1980 <= date[0] < 2100 and max(map(abs, date[1:6])) < 62 and abs(date[9] or 0) < 86400:
             return calendar.timegm(date[:6]) - (date[9] or 0)
     return np.nan

@@ -178,9 +178,9 @@ def _parts(file: Input, settings: Settings, labelled: bool) -> Iterator[parts.Pa
     if settings.encoding != "utf-8":
         file.transcode(settings.encoding)
         head = file.head(4096)
-    if b"\0" in head[:100]:
+    if b"\0" in head[:8]:
         raise not_utf8(file.name)
-    is_json = re.match(rb"\s*(\{|\[\s*[{\]])", head)
+    is_json = re.match(rb"(?:\s|(?:#|//|```).*\n)*+(\{|\[\s*[{\]])", head)
     return (lines if is_json else delimited).read(file, settings, labelled)
 
 

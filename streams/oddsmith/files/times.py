@@ -64,8 +64,9 @@ class TimeReader:
 
     def _spelled(self, cells: pa.Array) -> np.ndarray:
         """dateutil is slow, so it sees each distinct hour once, and minutes and seconds are added here."""
-        cells_with_colons = pc.replace_substring_regex(cells, r"^(\d{8})T?(\d\d)(\d\d)(\d\d)", r"\1 \2:\3:\4")
-        before, minutes, seconds, after = pc.extract_regex(cells_with_colons, _CLOCK).flatten()
+        spaced = pc.replace_substring_regex(cells, r"^(\d{8})T?(\d\d)(\d\d)(\d\d)", r"\1 \2:\3:\4")
+        spaced = pc.replace_substring_regex(spaced, r"(/\d{4}):", r"\1 ")  # As in 31/Jan/2024:10:15:00.
+        before, minutes, seconds, after = pc.extract_regex(spaced, _CLOCK).flatten()
         hours = pc.coalesce(joined(before, ":00:00", after), cells).dictionary_encode()
         written, indices = hours.dictionary.to_pylist(), hours.indices.to_numpy()
         if self._day_first is None:

@@ -1,0 +1,14 @@
+import pytest
+
+
+@pytest.fixture
+def saved(tmp_path):
+    """Saves text or bytes, and gives the path."""
+
+    def save(content, name="events"):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return save

@@ -1,0 +1,123 @@
+import csv
+import gzip
+import io
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from oddsmith.errors import UserError
+from oddsmith.files import delimited
+from tests.files.reading import Row, read
+
+HEADER = "id,time,city,price,label\n"
+BODY = "a,1705312800,Zürich,1.5,0\nb,1705312900,New York,-12.25,1\nc,1705313000,,02134,\n"
+CLEAN = HEADER + BODY
+ROWS = [
+    Row("a", 1705312800, "0", 1705312860, {"city": "Zürich", "price": "1.5"}),
+    Row("b", 1705312900, "1", 1705312960, {"city": "New York", "price": "-12.25"}),
+    Row("c", 1705313000, None, 1705313060, {"price": "02134"}),
+]
+SAVED = {
+    "clean": CLEAN,
+    "gzip": gzip.compress(CLEAN.encode()),
+    "gzip in two members": gzip.compress(HEADER.encode()) + gzip.compress(BODY.encode()),
+    "byte-order mark": "\ufeff" + CLEAN,
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "no last newline": CLEAN.rstrip(),
+    "end-of-file mark": CLEAN + "\x1a",
+    "tabs": CLEAN.replace(",", "\t"),
+    "pipes": CLEAN.replace(",", "|"),
+    "semicolons": CLEAN.replace(",", ";"),
+    "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "sep line": "sep=;\n" + CLEAN.replace(",", ";"),
+    "title": "Clicks, January\n\n" + CLEAN,
+    "padded title": "Clicks,,,,\n,,,,\n" + CLEAN,
+    "blank rows": "\n" + CLEAN.replace("\n", "\n\n,,,,\n  \n"),
+    "all quoted": re.sub(r"[^,\n]+", r'"\g<0>"', CLEAN),
+    "spaces": CLEAN.replace(",", " , "),
+    "trailing commas": CLEAN.replace("\n", ",\n"),
+    "capitals": "ID,Time,city,price,Label\n" + BODY,
+    "index column": "," + HEADER + "".join(f"{i},{row}" for i, row in enumerate(BODY.splitlines(True))),
+    "header again": CLEAN.replace("b,", HEADER + "b,"),
+    "out of order": HEADER + "".join(reversed(BODY.splitlines(True))),
+    "label words": CLEAN.replace(",0\n", ",FALSE\n").replace(",1\n", ", Yes\n").replace(",\n", ",N/A\n"),
+    "labels with a point": CLEAN.replace(",0\n", ",0.0\n").replace(",1\n", ",1.0\n"),
+}
+
+
+@pytest.mark.parametrize("way", SAVED)
+def test_a_file_as_people_save_it_reads_like_the_clean_one(saved, way):
+    assert read(saved(SAVED[way])) == ROWS
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_another_encoding_is_refused_until_it_is_named(saved, encoding):
+    path = saved(CLEAN.encode(encoding))
+    with pytest.raises(UserError, match="--encoding"):
+        read(path)
+    assert read(path, encoding=encoding) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("", "no rows"),
+        (HEADER, "no rows"),
+        ("1,2,3\n4,5,6\n", "names the columns"),
+        (CLEAN.replace("label", "lable"), "Did you mean 'lable'"),
+        (CLEAN.replace("city", "price"), "more than one column named 'price'"),
+        (CLEAN.replace("city", "Label").replace("label", "LABEL"), "could be 'label'"),
+        (CLEAN.replace("New York", "Paris, TX"), "Row 2 .* 6 cells"),
+        (CLEAN + "d,1705313100\n", "Row 4 .* 2 cells"),
+        ('label,text\n0,"open\n1,lost\n', "Row 1 .* never closed"),
+        (gzip.compress(CLEAN.encode())[:-20], "cut-off gzip"),
+        (b"PK\x03\x04 workbook", "Save it as CSV|save it as CSV"),
+        ("From a@example.com Mon Jan 15 10:00:00 2024\n", "--spam"),
+        ("label,label_time\n0,1705312800\n", "--time-field"),
+    ],
+)
+def test_a_faulty_file_is_refused_with_its_cause(saved, content, cause):
+    with pytest.raises(UserError, match=cause):
+        read(saved(content))
+
+
+@pytest.mark.parametrize(
+    "number", ["1,200", "1.234,5", "1\xa0200", "$1.50", "12 €", "(12.5)", "12.5-", "\u221212", "5%", "1,5"]
+)
+def test_formatted_numbers_are_kept_and_pointed_out(saved, caplog, number):
+    assert read(saved(f'price,label\n3,0\n"{number}",1\n'))[1].event == {"price": number}
+    assert f"'price' has numbers such as {number!r}" in caplog.text
+
+
+@pytest.mark.parametrize("value", ["10.0.0.1", "192.168.100.200", "320x50", "3e591234", "2024-01-31", "Oslo"])
+def test_other_values_bring_no_warning(saved, caplog, value):
+    assert read(saved(f"x,label\n3,0\n{value},1\n"))[1].event == {"x": value}
+    assert not caplog.text
+
+
+def test_a_row_of_totals_is_pointed_out(saved, caplog):
+    read(saved(CLEAN + "Total,,,2123.25,1\n"))
+    assert "looks like totals" in caplog.text
+
+
+def test_a_quote_in_a_tsv_file_is_one_more_character(saved):
+    rows = read(saved('label\ttext\n0\t"hi\n1\t5" nails\n0\tend\n'))
+    assert [row.event["text"] for row in rows] == ['"hi', '5" nails', "end"]
+
+
+def test_rows_with_no_id_or_time_are_numbered_and_a_second_apart_across_blocks(saved, monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK", 256)
+    rows = read(saved("text,label\n" + '"two\nlines",1\n' * 200))
+    assert rows == [Row(str(n), n, "1", n + 60, {"text": "two\nlines"}) for n in range(1, 201)]
+
+
+@given(st.lists(st.text(min_size=1).filter(lambda text: text == text.strip()), min_size=1, max_size=5))
+def test_any_text_comes_through_whole(tmp_path_factory, texts):
+    content = io.StringIO()
+    csv.writer(content, quoting=csv.QUOTE_ALL).writerows([["label", "text"], *([1, text] for text in texts)])
+    path = tmp_path_factory.getbasetemp() / "any.csv"
+    path.write_bytes(content.getvalue().encode())
+    assert [row.event["text"] for row in read(path)] == texts
