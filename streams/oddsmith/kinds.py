@@ -110,9 +110,11 @@ def _brokers(text: str) -> str:
 
 
 def _classes(text: str) -> tuple[str, ...]:
+    from oddsmith_core.classes import spelling  # Brings NumPy, which --help must not wait for.
+
     names = _names(text)
-    # Labels are matched without regard to case, so such names could not be told apart.
-    _within(len({name.casefold() for name in names}), max(2, len(names)), 2**15 - 1)
+    # Labels such as `a` and `A`, or `1` and `1.0`, could not be told apart.
+    _within(len(set(map(spelling, names))), max(2, len(names)), 2**15 - 1)
     return names
 
 
@@ -133,6 +135,13 @@ def _encoding(text: str) -> str:
     except LookupError:
         raise ValueError from None
     return codecs.lookup(text).name
+
+
+def _path(text: str) -> Path:
+    try:
+        return Path(TEXT.parse(text)).expanduser()
+    except RuntimeError:  # No such user.
+        raise ValueError from None
 
 
 def count(least: int, most: int) -> Kind:
@@ -163,7 +172,7 @@ NAME = pattern(
     "NAME", "up to 200 letters, digits, dots, dashes and underscores", r"(?a)(?!\.\.?$)[\w.-]{1,200}"
 )
 URL = pattern("URL", "an address that begins with http:// or https://", r"https?://\S+")
-PATH = Kind("PATH", "a path", lambda text: Path(TEXT.parse(text)).expanduser())
+PATH = Kind("PATH", "a path", _path)
 FIELDS = Kind("FIELD,...", "names of fields, separated by commas", _names, ",".join)
 CLASSES = Kind("NAME,...", "two or more different names, separated by commas", _classes, ",".join)
 CROSSES = Kind(

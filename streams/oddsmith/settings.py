@@ -226,6 +226,14 @@ class Settings:
                 f"--false-positive-rate needs two classes, and there are {len(self.classes)}. Leave it out."
             )
 
+        if self.default_label is not None:
+            from oddsmith_core.classes import Classes  # Brings NumPy, which --help must not wait for.
+
+            try:
+                Classes(self.classes).parse(self.default_label)
+            except ValueError as error:
+                raise UserError(f"--default-label names no class: {error}.") from None
+
     def _require_distinct(self, *names: str) -> None:
         holders: dict[str, str] = {}
         for name in names:
