@@ -245,10 +245,14 @@ class Joiner:
 
     def _collect(self) -> None:
         out, tally = self._out, self._tally
-        counts = out.counts.tolist()
+        counts, gathered = out.counts.tolist(), {}
         for lane in (rules.SEEN, rules.COUNTED, rules.UNCOUNTED, rules.EXAMPLES):
             if n := counts[lane]:
-                evidence = self._tape.evidence(out.places[lane, :n])
+                # Often two lanes name the very same events.
+                places = out.places[lane, :n]
+                if (key := places.tobytes()) not in gathered:
+                    gathered[key] = self._tape.evidence(places)
+                evidence = gathered[key]
                 times, labels = out.times[lane, :n].copy(), out.labels[lane, :n].copy()
                 if lane == rules.SEEN:
                     tally.seen(evidence, times)

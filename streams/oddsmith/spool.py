@@ -1,6 +1,7 @@
 """A joiner's archive on local disk: one file for each array."""
 
 import mmap
+import os
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -32,9 +33,12 @@ class Spool:
 
     def get(self, number: int) -> np.ndarray:
         """The file is mapped for as long as the array lives, so only the pages that are read take memory."""
-        with self._file(number).open("rb") as file:
-            words = file.seek(0, 2) // 8
-            pages = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY) if words else bytearray()
+        try:
+            with self._file(number).open("rb") as file:
+                words = file.seek(0, os.SEEK_END) // 8
+                pages = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY) if words else bytearray()
+        except OSError as error:
+            raise self._refusal(error) from error
         return np.frombuffer(pages, np.uint64, words)
 
     def drop(self, number: int) -> None:

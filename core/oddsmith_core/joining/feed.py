@@ -83,6 +83,7 @@ def note_event(feed: Any, now: float, wait: float) -> None:
         labels = feed.labels - 2 * np.sqrt(feed.labels)  # a rate from few labels may be luck
         if labels > 0 and feed.quiet_events * labels >= _PREDICTED * feed.events:
             usual = min(2 * feed.usual_pause * _fading(feed, now, wait), wait / 2)
+            usual = 0.0 if _only_strays(feed) else usual
             patience = max(_PREDICTED * feed.seconds / labels, usual, _shortest_stall(wait))
             feed.stall_at = max(now, feed.quiet_since + patience)
 
@@ -103,7 +104,7 @@ def note_first_label(feed: Any, now: float, wait: float, waiting: int) -> None:
 def note_life(feed: Any, now: float, wait: float, labels: int) -> None:
     """A label came from the feed, or (with `labels` 0) an event found its label already there."""
     pause = max(now - feed.quiet_since, 0.0)
-    if pause > _shortest_stall(wait) / 2:
+    if pause > _shortest_stall(wait) / 2 and not (_only_strays(feed) and feed.resumed_labels):
         fading = _fading(feed, now, wait)
         feed.usual_pause = max(feed.usual_pause * fading, min(pause, feed.longest_pause * fading))
         feed.longest_pause = max(feed.longest_pause * fading, pause)
@@ -136,8 +137,8 @@ def stall(feed: Any) -> None:
     if feed.frozen_at == np.inf:
         feed.frozen_at, feed.gap_start = feed.stall_at, feed.quiet_since
         feed.share, feed.resumed_labels = _share(feed), 0
-    elif feed.resumed_labels < _PREDICTED and not feed.opening and feed.later_start == np.inf:
-        feed.gap_end = np.inf  # A few stray labels do not end an outage.
+    elif _only_strays(feed):
+        feed.gap_end = np.inf
     else:
         feed.later_frozen_at = min(feed.later_frozen_at, feed.stall_at)
         feed.later_start, feed.later_end = min(feed.later_start, feed.quiet_since), np.inf
@@ -162,6 +163,13 @@ def judge(feed: Any, wait: float, held: int, in_gap: int, joined: int, after: in
     feed.frozen_at, feed.gap_start, feed.gap_end = feed.later_frozen_at, feed.later_start, feed.later_end
     feed.later_frozen_at = feed.later_start = feed.later_end = np.inf
     feed.opening = False
+
+
+@inline
+def _only_strays(feed: Any) -> bool:
+    """So few labels have come since a stall began that the outage may well be going on."""
+    first_stall = feed.frozen_at < np.inf and not feed.opening and feed.later_start == np.inf
+    return first_stall and feed.resumed_labels < _PREDICTED
 
 
 @inline

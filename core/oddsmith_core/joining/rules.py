@@ -1,11 +1,12 @@
 """What each event and label does, taken one at a time in the order in which they happened."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from oddsmith_core.batches import NO_LABEL
-from oddsmith_core.jit import inline, kernel
+from oddsmith_core.jit import _compile, inline
 from oddsmith_core.joining import feed as feeds
 from oddsmith_core.joining.agenda import IS_LABEL, pop, precedes
 from oddsmith_core.joining.coverage import ARRIVED, count_label
@@ -88,7 +89,8 @@ def new_output(moves: int) -> Output:
     return Output(np.zeros(LANES, np.int64), *lanes, *examples)
 
 
-@kernel
+# The rules allocate nothing, and counting references to their arrays would take most of the time.
+@partial(_compile, _nrt=False)
 def play(
     heap: np.ndarray,
     size: int,
@@ -101,7 +103,8 @@ def play(
 ) -> tuple[int, bool]:
     """Make the moves that come before (`until`, `order`). Returns the heap's size, and if that was all."""
     terms, feed, ledger = books.terms[0], books.feed[0], books.ledger[0]
-    out.counts[:] = 0
+    for lane in range(LANES):
+        out.counts[lane] = 0
     for _ in range(len(out.ids)):
         due = size > 0 and precedes(heap[1], until, order)
         now = ledger.now = heap[1].time if due else until
