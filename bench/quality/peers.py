@@ -42,7 +42,8 @@ def peers_for(stream: Stream) -> dict[str, Contender]:
         f"Vowpal Wabbit, {options or 'default'}": partial(vowpal_wabbit, options=options)
         for options in VOWPAL_WABBIT_SETTINGS
     }
-    return {**(wabbits if stream.classes == 2 else {}), "LightGBM": lightgbm}
+    forests = {"LightGBM": lightgbm, "LightGBM, numbers as categories": partial(lightgbm, numeric=False)}
+    return {**(wabbits if stream.classes == 2 else {}), **forests}
 
 
 def vowpal_wabbit(stream: Stream, options: str) -> np.ndarray:
@@ -65,11 +66,11 @@ def vowpal_wabbit(stream: Stream, options: str) -> np.ndarray:
     return np.array(probabilities)
 
 
-def lightgbm(stream: Stream) -> np.ndarray:
+def lightgbm(stream: Stream, numeric: bool = True) -> np.ndarray:
     """Native categories, rate 0.05, and the rounds chosen on the newest tenth."""
     import lightgbm as lgb
 
-    columns = [_column([event.get(field) for event in stream.events]) for field in _fields(stream)]
+    columns = [_column([event.get(field) for event in stream.events], numeric) for field in _fields(stream)]
     table = np.column_stack([column for column, _ in columns])
     categories = [index for index, (_, is_category) in enumerate(columns) if is_category]
     many = {"objective": "multiclass", "num_class": stream.classes}
@@ -133,7 +134,8 @@ def bogofilter(stream: Stream) -> np.ndarray:
                 untaught = []
                 probabilities.append(float(run("-TT", [row])[0].split()[-1]))
     # It often answers exactly 0 or 1, and one such mistake would decide its whole log loss.
-    return np.clip(probabilities, 1e-6, 1 - 1e-6)
+    # A squeeze, unlike a clip, keeps the order.
+    return 1e-6 + (1 - 2e-6) * np.array(probabilities)
 
 
 def _fields(stream: Stream) -> list[str]:
@@ -152,13 +154,13 @@ def _tokens(value: Any) -> str:
     name, number = f"v{mmh3.hash(str(value), signed=False):x}", _number(value)
     if math.isnan(number):
         return name
-    return f"{name} s{math.copysign(round(2 * math.log2(1 + abs(number))), number):.0f}"
+    return f"{name} s{math.copysign(int(2 * math.log2(1 + abs(number))), number):.0f}"
 
 
-def _column(values: list[Any]) -> tuple[np.ndarray, bool]:
-    """Numbers if every value is one, and else codes of categories."""
+def _column(values: list[Any], numeric: bool) -> tuple[np.ndarray, bool]:
+    """Numbers if they are wanted and every value is one, and else codes of categories."""
     numbers = np.array([_number(value) for value in values])
-    if np.isnan(numbers).sum() == values.count(None):
+    if numeric and np.isnan(numbers).sum() == values.count(None):
         return numbers, False
     codes: dict[str, int] = {}
     return np.array([np.nan if v is None else codes.setdefault(str(v), len(codes)) for v in values]), True
