@@ -68,6 +68,12 @@ def test_addresses_relays_and_links_count_with_their_domains_and_networks():
     assert {"Cheap", "watches"} <= found(MAIL, "body")
 
 
+def test_a_reply_address_in_another_domain_is_a_feature():
+    trait = "reply-to outside the sender's domain"
+    assert trait in found(f"Reply-To: <jo@other.example>\n{MAIL}", "layout")
+    assert trait not in found(f"Reply-To: <help@SHOP.example>\n{MAIL}", "layout")
+
+
 def test_headers_share_a_few_groups_and_keep_their_own_words():
     reader = Reader(Schema())
     many = "".join(f"X-Own-{i}: same\n" for i in range(200)) + MAIL
@@ -196,6 +202,7 @@ def test_past_a_limit_a_message_is_a_dead_letter():
         assert refusal(record) == "too_large"
         assert READER.describe(orjson.dumps(record)) == {}
     assert refusal({"mail": "x" * (limits.MAIL_BYTES + 1)}) == "too_large"
+    assert refusal({"mail": "a:b\n" * (limits.MAIL_LINES + 1)}) == "too_large"
     assert refusal({"mail_base64": MAIL}) == "bad_mail"
 
 

@@ -7,6 +7,7 @@ VALUES = 10_000
 """Fields and list items together, those under an ignored field apart."""
 NAME_BYTES = 4096
 MAIL_BYTES = 32 << 20
+MAIL_LINES = 1_000_000
 MAIL_PARTS = 1000
 MAIL_BOUNDARIES = 50_000
 """Lines that begin with `--`. They can be counted before the message is parsed."""

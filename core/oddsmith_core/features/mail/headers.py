@@ -52,6 +52,15 @@ def without_verdict(subject: str) -> str:
     return _VERDICT_IN_SUBJECT.sub("", subject)
 
 
+def domain(address: str) -> list[str]:
+    """The last two labels, which hosts of one owner share.
+
+    >>> domain("Jo <jo@News.Shop.example>")
+    ['shop', 'example']
+    """
+    return address.rpartition("@")[2].partition(">")[0].lower().split(".")[-2:]
+
+
 def signers(signatures: list[str]) -> list[str]:
     """
     >>> signers(["v=1; d=shop.example; s=mail2; t=1700000000; b=Zm9v/d="])

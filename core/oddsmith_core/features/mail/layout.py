@@ -20,6 +20,8 @@ Piece = tuple[str, str, int, str]
 """A field, a tag, a cut and a text. The same text under two tags gives two features of one field."""
 
 _TAG_BITS = (1 << 40) - 1
+_OF_THE_SENDER = frozenset(("from", "reply-to", "return-path", "message-id"))
+_RANGES = ["0", "1", *(f"{1 << bits} to {(2 << bits) - 1}" for bits in range(1, 40))]
 
 
 class MailLayout:
@@ -56,7 +58,7 @@ class MailLayout:
         return [each for each in pieces if each[0] not in self._ignored] if self._ignored else pieces
 
     def _header_pieces(self, message: Message) -> list[Piece]:
-        pieces, names, traits = [], [], []
+        pieces, names, traits, domains = [], [], [], {}
         for written, values in islice(message.headers.items(), limits.HEADERS):
             name = written[: limits.NAME_CHARACTERS].lower()
             treatment = headers.treatment(name)
@@ -70,6 +72,8 @@ class MailLayout:
                 pieces.append((field, "", cut, " ".join(values)[: 8 * limits.HEADER_CHARACTERS]))
                 continue
             text = " ".join(values)[: limits.HEADER_CHARACTERS]
+            if name in _OF_THE_SENDER:
+                domains[name] = headers.domain(text)
             if field == "subject":
                 text = headers.without_verdict(text)
             elif field == "from":
@@ -84,6 +88,10 @@ class MailLayout:
             elif field == "to":
                 traits.append(f"{_about(text.count('@'))} in {name}")
             pieces.append((field, name, cut, text))
+        if claimed := domains.pop("from", None):
+            traits += [
+                f"{name} outside the sender's domain" for name, own in domains.items() if own != claimed
+            ]
         order = map(" then ".join, pairwise(names))
         pieces.append(("layout", "", PHRASES, "\n".join([*names, *order, *traits])))
         return pieces
@@ -112,9 +120,6 @@ def _content_pieces(message: Message) -> list[Piece]:
 
 def _about(count: int) -> str:
     return _RANGES[count.bit_length()]
-
-
-_RANGES = ["0", "1", *(f"{1 << bits} to {(2 << bits) - 1}" for bits in range(1, 40))]
 
 
 @lru_cache(maxsize=4096)

@@ -45,12 +45,12 @@ def parse(raw: bytes) -> Message:
 
 def _parse(raw: bytes) -> Message:
     # The line that an mbox adds is no part of the message, and holds a date.
-    raw = _ENVELOPE.sub(b"", raw[:1000], count=1) + raw[1000:]
+    if envelope := _ENVELOPE.match(raw, 0, 1000):
+        raw = raw[envelope.end() :]
+    _check_lines(raw)
     found = _HEAD_END.search(raw)
     cut = found.start() if found else len(raw)
     head, body = _defused(raw[: min(cut, limits.HEADER_BYTES)]), _defused(raw[cut:])
-    if len(body) > 3 * limits.MAIL_BOUNDARIES and body.count(b"\n--") > limits.MAIL_BOUNDARIES:
-        raise MailTooLargeError(f"more than {limits.MAIL_BOUNDARIES:,} lines begin with --, as parts do")
     try:
         mail = parse_email(_labelled(head, body), mode="lazy")
     except ParseError:
@@ -61,6 +61,14 @@ def _parse(raw: bytes) -> Message:
     if parts > limits.MAIL_PARTS:
         raise MailTooLargeError(f"the message has {parts:,} parts, and the limit is {limits.MAIL_PARTS:,}")
     return message if parts else _unparsed(head, body)
+
+
+def _check_lines(raw: bytes) -> None:
+    """Each line may be a header or open a part, and the parser keeps something for every one of those."""
+    if len(raw) > limits.MAIL_LINES and raw.count(b"\n") > limits.MAIL_LINES:
+        raise MailTooLargeError(f"the message has more than {limits.MAIL_LINES:,} lines")
+    if len(raw) > limits.MAIL_BOUNDARIES and raw.count(b"\n--") > limits.MAIL_BOUNDARIES:
+        raise MailTooLargeError(f"more than {limits.MAIL_BOUNDARIES:,} lines begin with --, as parts do")
 
 
 def _defused(text: bytes) -> bytes:
