@@ -84,15 +84,24 @@ def precedes(item: Any, time: float, order: int) -> bool:
 def pop(heap: np.ndarray, size: int) -> None:
     """Move the first of `size` items to index 0."""
     heap[0] = heap[1]
-    last, hole = heap[size], 1
+    # The last item nearly always belongs at the bottom, so the hole goes all the way down first.
+    hole = 1
     while 2 * hole < size:
-        child = 2 * hole
-        child += precedes(heap[child + 1], heap[child].time, heap[child].order)
-        if child == size or precedes(last, heap[child].time, heap[child].order):
-            break
-        heap[hole] = heap[child]
+        left, right = heap[np.uint64(2 * hole)], heap[np.uint64(2 * hole + 1)]
+        child = 2 * hole + (precedes(right, left.time, left.order) & (2 * hole + 1 < size))
+        heap[np.uint64(hole)] = heap[np.uint64(child)]
         hole = child
-    heap[hole] = last
+    last = heap[size]
+    heap[_rise(heap, hole, last.time, last.order)] = last
+
+
+@inline
+def _rise(heap: np.ndarray, hole: int, time: float, order: int) -> int:
+    """Move a hole up to where an item with this time and order belongs."""
+    while hole > 1 and not precedes(heap[hole >> 1], time, order):
+        heap[hole] = heap[hole >> 1]
+        hole >>= 1
+    return hole
 
 
 @kernel
@@ -101,10 +110,7 @@ def _push_rows(heap: np.ndarray, size: int, words: np.ndarray, order: int, rows:
     for hole in range(size + 1, size + rows + 1):
         identity, time, label, audited, band, after = read_row(words, at)
         time = max(time, floor)
-        while hole > 1 and not precedes(heap[hole >> 1], time, order):
-            heap[hole] = heap[hole >> 1]
-            hole >>= 1
-        item = heap[hole]
+        item = heap[_rise(heap, hole, time, order)]
         item.time, item.order, item.id = time, order, identity
         item.label, item.audited, item.band = label, audited, band
         order, at = order + after - at, after

@@ -109,6 +109,12 @@ def warm(line: Line, identity: np.uint64) -> None:
 
 
 @inline
+def warm_chain(line: Line, identity: np.uint64) -> None:
+    """Ask for the first entry that `find` would look at. Best called some time after `warm`."""
+    prefetch(line.entries, np.int64(line.buckets[_bucket(line, identity)]) - 1)
+
+
+@inline
 def find(line: Line, identity: np.uint64) -> int:
     """The index of the linked entry with this id, or `NOWHERE`."""
     index = np.int64(line.buckets[_bucket(line, identity)]) - 1
@@ -147,8 +153,6 @@ def append(line: Line, identity: np.uint64, flags: int) -> Any:
 
 @inline
 def remove_oldest(line: Line) -> None:
-    if line.extent[COUNT] > _AHEAD:
-        warm(line, nth(line, _AHEAD).id)
     if not nth(line, 0).flags & UNLINKED:
         unlink(line, line.extent[HEAD])
     line.extent[HEAD] = _index(line, 1)

@@ -21,8 +21,10 @@ from oddsmith_core.joining.line import (
     remove_oldest,
     unlink,
     warm,
+    warm_chain,
 )
 from oddsmith_core.keys import mix
+from oddsmith_core.lanes import prefetch
 
 OUTCOMES = ("joined", "corrected", "repeated", "withdrawn", "superseded", "late", "unmatched", "dropped")
 """What can become of a label. Each label is counted under exactly one."""
@@ -38,6 +40,7 @@ SEEN, COUNTED, UNCOUNTED, EXAMPLES, DELAYS = range(LANES)
 
 # An entry's flags. The top three bits are its band.
 _AUDITED, _IS_REPEATED, _DEFERRED, _FED, _BAND_SHIFT = 2, 4, 8, 16, 5
+_AHEAD = 6
 _SAMPLE_SEED = np.uint64(0x4E454741)
 
 TERMS = np.dtype(
@@ -128,7 +131,9 @@ def play(
         else:
             pop(heap, size)
             size -= 1
-            warm(events, heap[1].id)
+            for soon in range(2, min(size + 1, 4)):
+                warm(events, heap[soon].id)
+            warm_chain(events, heap[1].id)
             if heap[0].order & IS_LABEL:
                 _take_label(heap[0], events, early, books, out)
             else:
@@ -289,6 +294,10 @@ def _end_wait(events: Line, books: Books, out: Output) -> None:
 def _leave(events: Line, books: Books, how: int) -> None:
     _remember(books.departed, nth(events, 0).id)
     books.totals[how] += 1
+    if events.extent[COUNT] > 2 * _AHEAD:
+        warm(events, nth(events, 2 * _AHEAD).id)
+        warm_chain(events, nth(events, _AHEAD).id)
+        prefetch(books.departed, np.int64(_trace(books.departed, nth(events, _AHEAD).id)[0]))
     remove_oldest(events)
 
 
