@@ -42,9 +42,11 @@ class Cells:
         """For a single event: the cell and the text that each key was first cut from."""
         spans = np.zeros((limits.FEATURES, 4), np.int64)
         keys = self._cut(spans).values
+        spans = spans[: len(keys)]
         spans[:, 2] = np.maximum.accumulate(spans[:, 2])  # a cell is noted at its first key
         text = self.text.tobytes()
-        found = zip(keys[::-1].tolist(), spans[: len(keys)][::-1].tolist(), strict=True)
+        firsts = np.sort(np.unique(keys, return_index=True)[1])
+        found = zip(keys[firsts].tolist(), spans[firsts].tolist(), strict=True)
         return {key: (cell, _worded(text[start:end], aspect)) for key, (start, end, cell, aspect) in found}
 
     def _cut(self, spans: np.ndarray) -> Ragged:
