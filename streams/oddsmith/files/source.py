@@ -47,6 +47,8 @@ class Source:
         self.in_order = True
         """Whether time order is the order of the file."""
         self.unreadable_labels = 0
+        self.size = 0
+        """The bytes of all the events."""
         self.largest = (0, 0)
         """The bytes of the largest event with its id, and its row."""
         self._sorter, self._delay = sorter, settings.label_delay
@@ -110,6 +112,7 @@ class Source:
         numbers = np.arange(first, self._count + 1)
         ids = parts.to_ragged(part.ids)
         sizes = part.events.lengths + ids.lengths
+        self.size += int(sizes.sum())
         self.largest = max(self.largest, (int(sizes.max()), first + int(sizes.argmax())))
         return Rows(part.events, ids, times, labels, label_times, numbers, audited)
 

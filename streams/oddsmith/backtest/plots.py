@@ -1,0 +1,67 @@
+"""The geometry of a plot. `report.html` draws it as SVG."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Axis:
+    """Runs from 0 to the last tick, or logarithmically from the first."""
+
+    title: str
+    ticks: np.ndarray
+    text: Callable[[float], str] = "{:g}".format
+    logarithmic: bool = False
+
+    @classmethod
+    def reaching(cls, title: str, values: np.ndarray, text: Callable[[float], str] = "{:g}".format) -> "Axis":
+        """Round ticks from 0, that hold every finite value."""
+        most = float(np.max(values, initial=1e-9, where=np.isfinite(values)))
+        steps = 10 ** np.floor(np.log10(most / 5)) * np.array([1, 2, 2.5, 5, 10])
+        step = steps[np.argmax(steps * 5 >= most)]
+        return cls(title, step * np.arange(np.ceil(most / step - 1e-9) + 1), text)
+
+    def shares(self, values: np.ndarray) -> np.ndarray:
+        """How far along the axis each value lies. One beyond an end lies on it."""
+        inside, ends = np.clip(values, self.ticks[0], self.ticks[-1]), self.ticks[[0, -1]]
+        if self.logarithmic:
+            inside, ends = np.log(inside), np.log(ends)
+        return (inside - ends[0]) / (ends[1] - ends[0])
+
+    def marks(self) -> list[tuple[float, str]]:
+        return list(zip(self.shares(self.ticks).tolist(), map(self.text, self.ticks.tolist()), strict=True))
+
+
+@dataclass(frozen=True)
+class Series:
+    name: str
+    x: np.ndarray
+    y: np.ndarray
+    style: Literal["main", "other", "reference"] = "main"
+    dots: bool = False
+    spread: np.ndarray | None = None
+    """Half the length of each dot's error bar."""
+
+
+@dataclass(frozen=True)
+class Plot:
+    title: str
+    caption: str
+    x: Axis
+    y: Axis
+    series: Sequence[Series]
+
+    def points(self, series: Series) -> list[tuple[float, float, float, float, str]]:
+        """Of each finite point: its shares of x and y, those of its bar's two ends, and its text."""
+        kept = np.isfinite(series.y)
+        x, y = series.x[kept], series.y[kept]
+        spread = 0 if series.spread is None else series.spread[kept]
+        shares = (self.x.shares(x), *(self.y.shares(each) for each in (y, y - spread, y + spread)))
+        texts = [
+            f"{self.x.title}: {self.x.text(a)}, {self.y.title}: {self.y.text(b)}"
+            for a, b in zip(x, y, strict=True)
+        ]
+        return list(zip(*shares, texts, strict=True))

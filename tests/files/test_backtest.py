@@ -1,0 +1,205 @@
+import json
+import re
+import shutil
+import subprocess
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from sklearn import metrics
+
+from oddsmith.backtest import run as running
+from oddsmith.cli import group
+from oddsmith.errors import UserError
+
+ROWS = 3000
+MARKUP = "<script>document.title='ran'</script>\x1b[2J"
+
+
+def clicks(count=ROWS):
+    random = np.random.default_rng(0)
+    sites, slots = random.integers(0, 4, (2, count))
+    labels = random.random(count) < np.array([0.05, 0.2, 0.5, 0.8])[sites]
+    return [
+        {
+            "id": f"e{i}",
+            "time": 1_700_000_000 + 10 * i,
+            "site": f"s{sites[i]}",
+            "slot": f"p{slots[i]}",
+            "label": int(labels[i]),
+        }
+        for i in range(count)
+    ]
+
+
+def invoke(*arguments):
+    return CliRunner().invoke(group, ["backtest", *map(str, arguments)], catch_exceptions=False)
+
+
+class Run:
+    def __init__(self, folder, events, *flags):
+        self.file, scores, self.report = (folder / name for name in ("in.jsonl", "out.jsonl", "out.html"))
+        self.file.write_text("".join(json.dumps(event) + "\n" for event in events))
+        result = invoke(
+            self.file, "--json", "--scores", scores, "--report", self.report, "--sketch-size", "1MB", *flags
+        )
+        self.figures, self.warnings = json.loads(result.stdout), result.stderr
+        self.records = [json.loads(line) for line in scores.read_text().splitlines()]
+        self.page = self.report.read_text("utf-8")
+
+
+@pytest.fixture(scope="module")
+def plain(tmp_path_factory):
+    return Run(tmp_path_factory.mktemp("plain"), clicks())
+
+
+@pytest.fixture(scope="module")
+def marked_up(tmp_path_factory):
+    events = [{**each, MARKUP: f"{MARKUP}{each['label']}".replace(" ", "")} for each in clicks()]
+    return Run(tmp_path_factory.mktemp("marked"), events)
+
+
+def test_the_figures_are_those_of_the_scores_of_the_second_half(plain):
+    labels = [event["label"] for event in clicks()][ROWS // 2 :]
+    probabilities = [record["probability"] for record in plain.records][ROWS // 2 :]
+    assert [record["id"] for record in plain.records] == [event["id"] for event in clicks()]
+    assert plain.records[0]["probability"] is None
+    assert (plain.figures["rows"], plain.figures["judged"], plain.figures["warnings"]) == (
+        ROWS,
+        ROWS // 2,
+        [],
+    )
+    assert plain.figures["log_loss"] == pytest.approx(metrics.log_loss(labels, probabilities), abs=1e-4)
+    assert plain.figures["auc"] == pytest.approx(metrics.roc_auc_score(labels, probabilities), abs=2e-3)
+    assert plain.figures["gain"] > 20
+    assert plain.figures["fields"][0]["field"] == "site"
+
+
+def test_rows_out_of_time_order_get_the_same_scores_in_their_own_order(plain, tmp_path):
+    order, events = np.random.default_rng(1).permutation(ROWS), clicks()
+    shuffled = Run(tmp_path, [events[i] for i in order])
+    assert shuffled.records == [plain.records[i] for i in order]
+    assert shuffled.figures == plain.figures
+
+
+def test_a_file_too_large_for_memory_gets_the_same_scores_and_leaves_nothing(plain, tmp_path, monkeypatch):
+    monkeypatch.setattr(running, "_FITS_IN_MEMORY", 0)
+    assert Run(tmp_path, clicks(), "--data-dir", tmp_path / "data").records == plain.records
+    assert list((tmp_path / "data").iterdir()) == []
+
+
+def test_the_summary_is_readable_and_scores_may_go_to_a_pipe(plain):
+    result = invoke(plain.file, "--scores", "-", "--sketch-size", "1MB")
+    assert [json.loads(line) for line in result.stdout.splitlines()] == plain.records
+    assert re.search(rf"Gain +{plain.figures['gain']:.2f}%", result.stderr)
+
+
+def test_a_slice_has_the_figures_of_its_rows(plain):
+    pairs = zip(clicks()[ROWS // 2 :], plain.records[ROWS // 2 :], strict=True)
+    rows = np.array(
+        [(record["probability"], event["label"]) for event, record in pairs if event["site"] == "s2"]
+    )
+    cells = re.findall(r">([^<>]+)</td>", plain.page[plain.page.index(">s2<") :])[:4]
+    assert cells == ["s2", str(len(rows)), *(f"{100 * share:.3g}%" for share in rows.mean(axis=0))]
+
+
+def test_an_unreadable_row_keeps_its_line_and_weights_count(tmp_path):
+    events = [{**event, "w": int(event["site"] == "s3")} for event in clicks()]
+    events[5]["w"] = "heavy"
+    run = Run(tmp_path, events, "--weight-field", "w")
+    assert [record["id"] for record in run.records] == [event["id"] for event in events]
+    assert "heavy" in run.records[5]["error"]
+    assert run.figures["rejected"] == {"bad_weight": 1}
+    assert "row 6" in run.warnings
+    assert run.figures["observed"] == pytest.approx(0.8, abs=0.05)
+
+
+def test_silence_is_judged_as_negative_and_late_labels_are_pointed_out(plain, tmp_path):
+    events = [{**event, "label": event["label"] or None, "audit": True} for event in clicks()]
+    late = next(event for event in events if event["label"])
+    late["label_time"] = late["time"] + 7200
+    run = Run(tmp_path, events, "--unlabelled", "negative", "--wait", "5m", "--false-positive-rate", "0.3")
+    assert run.figures["observed"] == pytest.approx(plain.figures["observed"])
+    assert run.figures["late_labels"] == 1
+    assert "Raise --wait" in run.warnings
+    flags = [(e["label"], r["flag"]) for e, r in list(zip(events, run.records, strict=True))[ROWS // 2 :]]
+    assert run.figures["flagged"]["negatives"] == pytest.approx(
+        np.mean([f for label, f in flags if not label])
+    )
+
+
+def test_many_classes_are_found_in_the_file(tmp_path):
+    events = [
+        {**e, "label": e["site"].upper() if i % 3 else e["slot"].replace("p", "S")}
+        for i, e in enumerate(clicks())
+    ]
+    run = Run(tmp_path, events)
+    right = [
+        record["class"] == event["label"]
+        for event, record in list(zip(events, run.records, strict=True))[ROWS // 2 :]
+    ]
+    assert run.figures["classes"] == ["S0", "S1", "S2", "S3"]
+    assert run.figures["accuracy"] == pytest.approx(np.mean(right))
+    assert run.figures["accuracy"] > 0.7
+
+
+@pytest.mark.parametrize(
+    ("events", "advice"),
+    [
+        (clicks(1), "No model was trained"),
+        ([{**event, "label": 1} for event in clicks(500)], "negative"),
+        ([{**event, "time": 0} for event in clicks(500)], "--label-delay"),
+    ],
+)
+def test_a_file_that_cannot_be_judged_says_why(tmp_path, events, advice):
+    run = Run(tmp_path, events)
+    assert (run.figures["judged"], run.figures["gain"], len(run.records)) == (0, None, len(events))
+    assert advice in run.warnings
+    assert advice in run.page
+
+
+def test_mail_is_replayed_from_folders(saved, tmp_path):
+    for i in range(400):
+        label, word = [("ham", "minutes"), ("spam", "winner")][i % 2]
+        saved(f"Subject: {word} {i}\n\nDear {word}\n", f"{label}/{i}")
+    result = invoke("--spam", tmp_path / "spam", "--ham", tmp_path / "ham", "--json", "--label-delay", "1s")
+    assert json.loads(result.stdout)["auc"] > 0.99
+
+
+@pytest.mark.parametrize(
+    "flags", [["--scores", "{}"], ["--report", "-", "--json"], ["--scores", "a", "--report", "./a"]]
+)
+def test_no_output_writes_over_the_input_or_another(saved, flags):
+    path = saved("x,label\n1,1\n")
+    with pytest.raises(UserError, match="would write over"):
+        invoke(path, *(flag.format(path) for flag in flags))
+    assert path.read_text() == "x,label\n1,1\n"
+
+
+def test_a_field_that_gives_the_label_away_is_named_and_stays_text(marked_up):
+    tags, parser = [], HTMLParser()
+    parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
+    parser.feed(marked_up.page)
+    assert marked_up.figures["leaks"] == [MARKUP]
+    assert "gives the label away" in marked_up.warnings
+    assert "\x1b" not in marked_up.warnings
+    assert "gives the label away" in marked_up.page
+    assert [tag for tag, attributes in tags if tag == "script" or "src" in attributes] == []
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
+def test_a_browser_shows_the_report(marked_up, tmp_path):
+    flags = [
+        "--headless",
+        "--no-sandbox",
+        "--disable-background-networking",
+        f"--user-data-dir={tmp_path}",
+        "--dump-dom",
+    ]
+    page = subprocess.run(
+        ["chromium", *flags, marked_up.report.as_uri()], capture_output=True, timeout=120
+    ).stdout.decode()
+    assert "<title>Backtest of" in page
+    assert {"Reliability", "ROC", "Loss over time"} <= set(re.findall(r'<svg [^>]*aria-label="(.*?)"', page))
+    assert not re.search(r"\bnan\b", page)
