@@ -34,7 +34,7 @@ class _LanesModel(models.PrimitiveModel):
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: type) -> np.ndarray:
-    """Zeros that begin on a cache line, so that a row of lanes or of counts straddles no more than it must."""
+    """Zeros that begin on a cache line, so that a row straddles no more lines than it must."""
     size = int(np.prod(shape)) * np.dtype(dtype).itemsize
     raw = np.zeros(size + 64, np.uint8)
     skip = -raw.ctypes.data % 64

@@ -21,7 +21,7 @@ def _place(bits: np.uint64, row: int, width: int) -> np.uint64:
 
 @inline
 def _hash(cells: np.ndarray, keys: np.ndarray, chosen: np.ndarray, i: int) -> np.uint64:
-    """The hash of the `i`-th chosen key. Meanwhile the cells of a later one start on their way from memory."""
+    """The hash of the `i`-th chosen key. Meanwhile the cells of a later one are fetched."""
     depth, width, columns = cells.shape
     later = mix(keys[chosen[min(i + _AHEAD, len(chosen) - 1)]])
     for row in range(depth):

@@ -1,0 +1,45 @@
+"""All that a retrain publishes. It holds hashes and numbers, and no text of any event."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from oddsmith_core.calibration import Calibration
+from oddsmith_core.second_stage import Blend
+
+
+@dataclass(frozen=True)
+class Model:
+    number: int
+    classes: tuple[str, ...]
+    position: int
+    """The last record of examples that it has seen."""
+    unit: float
+    """An ordinary event's weight."""
+    rules: np.ndarray
+    """int64, a `Rule` in each row."""
+    keys: np.ndarray
+    weights: np.ndarray
+    """float32, of the shape (outputs, keys). Two classes have one output, and more have one each."""
+    blend: Blend
+    plain: Calibration
+    """For the first stage alone, which answers while the counts are stale."""
+    informed: Calibration
+    """For the second stage."""
+
+    def __post_init__(self) -> None:
+        outputs = 1 if len(self.classes) == 2 else len(self.classes)
+        if self.weights.shape != (outputs, len(self.keys)):
+            raise ValueError("its weights do not fit its keys and classes")
+
+    @property
+    def finite(self) -> bool:
+        arrays = [self.weights, self.blend.weights]
+        for each in (self.plain, self.informed):
+            arrays += [
+                each.normalizer.knots,
+                each.normalizer.heights,
+                each.quantiles,
+                each.negative_quantiles,
+            ]
+        return all(np.isfinite(array).all() for array in arrays)

@@ -1,0 +1,84 @@
+"""The scorer: features and live counts in, calibrated probabilities out. It learns nothing itself."""
+
+from typing import Any
+
+import numpy as np
+import orjson
+
+from oddsmith_core import evidence
+from oddsmith_core.batches import Events
+from oddsmith_core.config import Config
+from oddsmith_core.counts import LiveCounts
+from oddsmith_core.odds import sigmoid
+from oddsmith_core.predictor import Predictor
+from oddsmith_core.ragged import Ragged
+from oddsmith_core.reading import Reader
+from oddsmith_core.reasons import named, strongest
+from oddsmith_core.scored import Scored, to_records
+from oddsmith_core.signals import read_signals
+
+
+class Scorer:
+    def __init__(self, config: Config, counts: LiveCounts, reader: Reader) -> None:
+        self.config, self.counts, self.reader = config, counts, reader
+        self.predictor: Predictor | None = None
+        """Assign to swap models."""
+
+    def score(self, events: Events, now: float, stale: bool = False) -> Scored:
+        """`now` is the time to which counts decay. While they are `stale`, the first stage answers alone."""
+        return self._score(events, now, stale, self.config.reasons)
+
+    def records(self, events: Events, scored: Scored, values: Ragged) -> Ragged:
+        """The scored records, as JSON. `values` are the records that the events were read from."""
+        return self._records(events, scored, values, self.config.reasons)
+
+    def explain(self, value: bytes, now: float, count: int) -> dict[str, Any]:
+        """One event's scored record, with up to `count` reasons. Raises `ValueError` if it is unreadable."""
+        values = Ragged.from_bytes([value])
+        events, rejections = self.reader.events(values)
+        if not len(events):
+            raise ValueError(rejections[0].detail)
+        scored = self._score(events, now, False, count)
+        return orjson.loads(self._records(events, scored, values, count).values.data)
+
+    def _score(self, events: Events, now: float, stale: bool, reasons: int) -> Scored:
+        count, predictor, classes = len(events), self.predictor, len(self.config.classes)
+        headers = np.zeros(count, evidence.HEADER)
+        headers["weight"] = events.weights
+        if predictor is None or not count:
+            # Signals that no model's expectations went into would mislead the second stage.
+            headers["expected"] = headers["probability"] = np.nan
+            return Scored.blank(evidence.pack(headers, events.features, None), classes)
+
+        model, rows = predictor.model, np.arange(count)
+        log_odds = predictor.first_stage(events.features)
+        signals = None if stale else read_signals(self.counts, events.features, log_odds, now, model.unit)
+        scores = predictor.scores(log_odds, events.features, signals)
+        probabilities = model.informed.normalizer.probabilities(scores)
+        choices = scores.argmax(axis=1)
+        calibration, ranked = (model.plain, log_odds) if stale else (model.informed, scores)
+        ranked, rate = ranked[rows, choices], self.config.false_positive_rate
+
+        headers["model"], headers["probability"] = model.number, probabilities[rows, choices]
+        headers["expected"], headers["choice"] = (
+            (sigmoid(log_odds[:, 0]), 1) if classes == 2 else (np.nan, choices)
+        )
+        return Scored(
+            evidence.pack(headers, events.features, signals),
+            probabilities[:, 0] if classes == 2 else probabilities,
+            scores[rows, choices],
+            calibration.percentiles(ranked),
+            ranked > (np.inf if rate is None else calibration.threshold(rate)),
+            np.full(count, model.number),
+            strongest(predictor, events.features, signals, choices, reasons),
+        )
+
+    def _records(self, events: Events, scored: Scored, values: Ragged, reasons: int) -> Ragged:
+        heads = events.heads
+        if reasons:
+            texts = [
+                named(scored.reasons.row(i), self.reader.describe(values.row(index).tobytes()), reasons)
+                for i, index in enumerate(events.indices.tolist())
+            ]
+            return to_records(heads, scored, self.config, texts)
+        return to_records(heads, scored, self.config)

@@ -1,0 +1,106 @@
+"""Finds crosses: pairs of groups whose observed counts depart from what the model expects.
+
+For each pair, weights for its cells are estimated from the held-out errors of one half of the examples and
+tried on the other half. The halves are different blocks of time, so a passing burst finds nothing.
+"""
+
+from collections.abc import Collection, Mapping
+from itertools import combinations
+
+import numpy as np
+
+from oddsmith_core.jit import kernel
+from oddsmith_core.keys import SIZE, VALUE_BITS, group_of, mix
+from oddsmith_core.odds import sigmoid, targets
+from oddsmith_core.rules import DOUBLING, Rule, slot_of, slot_table
+from oddsmith_core.window import Rows
+from oddsmith_core.knobs import K
+
+ROWS = 100_000
+"""The most examples that a search reads."""
+_WORK = 24_000_000
+"""Pairs times examples."""
+_MOST_SIDES = 40
+_MOST_CLASSES = 3
+_PRECISIONS = np.array([2.0, 12.0, 80.0], np.float32)
+
+
+def promising_rules(
+    rows: Rows, log_odds: np.ndarray, strengths: Mapping[int, float], taken: Collection[Rule], seed: int
+) -> list[tuple[float, Rule]]:
+    """New rules with the loss that each would save, best first. `log_odds` are held out."""
+    sample = rows.keys[-2000:]
+    groups, counts = np.unique((sample.values >> np.uint64(VALUE_BITS)).astype(np.int64), return_counts=True)
+    usable = groups[(counts <= 2 * len(sample)) & (counts >= len(sample) / 50)].tolist()
+    usable.sort(key=lambda group: -strengths.get(group, 0.0))
+    # Two fields can matter together and not alone, so the weaker ones take turns.
+    weaker = np.random.default_rng(seed).permutation(usable[_MOST_SIDES // 2 :]).tolist()
+    sides = sorted(usable[: _MOST_SIDES // 2] + weaker[: _MOST_SIDES // 2])
+    shifts = [K("xshift", DOUBLING) * (group & 3 == SIZE) for group in sides]
+    candidates = {
+        rule: (i, j)
+        for i, j in combinations(range(len(sides)), 2)
+        if sides[i] >> 2 != sides[j] >> 2
+        and (rule := Rule(sides[i], shifts[i], sides[j], shifts[j])) not in taken
+    }
+    if not candidates:
+        return []
+    first = max(len(rows) - _WORK // len(candidates), 0)
+    rows, log_odds = rows[first:], log_odds[first:]
+    codes = _codes(rows.keys.starts, rows.keys.values, slot_table(sides), np.array(shifts, np.uint64))
+    positive = targets(rows.labels, log_odds.shape[1])
+    gains = np.zeros(len(candidates))
+    for output in np.argsort(-positive.sum(axis=0), kind="stable")[:_MOST_CLASSES]:
+        chance, weights = sigmoid(log_odds[:, output]), rows.weights / rows.weights.mean()
+        gaps, bends = weights * (positive[:, output] - chance), weights * chance * (1 - chance)
+        gaps -= bends * gaps.sum() / (bends.sum() + 1e-9)
+        halves = (np.diff(rows.folds, prepend=rows.folds[0]) != 0).cumsum() & 1
+        errors = np.column_stack([gaps, bends]).astype(np.float32)
+        gains += _gains(codes, np.array(list(candidates.values())), errors, halves.astype(np.uint32))
+    return sorted(zip(gains.tolist(), candidates, strict=True), reverse=True)
+
+
+@kernel
+def _codes(starts: np.ndarray, keys: np.ndarray, slots: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+    """A hash of each side's value in each row, or 0."""
+    codes = np.zeros((len(shifts), len(starts) - 1), np.uint32)
+    for row in range(len(starts) - 1):
+        for k in range(starts[row], starts[row + 1]):
+            slot = slot_of(slots, group_of(keys[k]))
+            if slot >= 0:
+                codes[slot, row] = np.uint32(mix(keys[k] >> shifts[slot])) | np.uint32(1)
+    return codes
+
+
+@kernel
+def _gains(codes: np.ndarray, pairs: np.ndarray, errors: np.ndarray, halves: np.ndarray) -> np.ndarray:
+    bits = 8
+    while bits < 16 and 1 << bits < len(halves) // 2:
+        bits += 1
+    size = 1 << bits
+    cells = np.empty((size + 1, 2, 2), np.float32)
+    flat, places = cells.reshape(-1, 2), np.empty(len(halves), np.uint32)
+    gains = np.empty(len(pairs))
+    for pair in range(len(pairs)):
+        left, right = codes[pairs[pair, 0]], codes[pairs[pair, 1]]
+        for row in range(len(halves)):
+            place = np.uint32(left[row] * right[row]) >> np.uint32(32 - bits)
+            places[row] = 2 * (place if left[row] and right[row] else size) + halves[row]
+        flat[:] = 0
+        for row in range(len(halves)):
+            flat[places[row], 0] += errors[row, 0]
+            flat[places[row], 1] += errors[row, 1]
+        saved = np.zeros(len(_PRECISIONS))
+        for cell in range(size):
+            gap, bend, other_gap, other_bend = (
+                cells[cell, 0, 0],
+                cells[cell, 0, 1],
+                cells[cell, 1, 0],
+                cells[cell, 1, 1],
+            )
+            if bend * other_bend > 0:
+                for i in range(len(_PRECISIONS)):
+                    one, other = gap / (bend + _PRECISIONS[i]), other_gap / (other_bend + _PRECISIONS[i])
+                    saved[i] += one * (other_gap - one * other_bend / 2) + other * (gap - other * bend / 2)
+        gains[pair] = saved.max()
+    return gains

@@ -1,0 +1,221 @@
+"""The second stage: a small maximum-entropy model of the first stage's log-odds and the signals.
+
+Every group's signals share one set of weights, and the commonest groups add their own. The priors follow
+MacKay's evidence rule. The inputs are dense and move together, which suits Newton's method better than one
+weight at a time; one Hessian, taken from a sample, serves the model and all its folds.
+
+With many classes there is one row for each example and class, that class against the rest.
+"""
+
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from oddsmith_core.jit import kernel
+from oddsmith_core.keys import VALUE_BITS, group_of
+from oddsmith_core.odds import sigmoid, targets
+from oddsmith_core.ragged import Ragged
+from oddsmith_core.rules import run_end, slot_of, slot_table
+from oddsmith_core.signals import STATISTICS, STEP, SURPRISE
+from oddsmith_core.window import FOLDS, Rows
+from oddsmith_core.knobs import K
+
+_OWN_FROM = 3
+"""Weights come in rows of eight: the slope and the intercept, all traffic, any group, then chosen groups."""
+_MOST_GROUPS = K("groups", 32)
+_HESSIAN_ROWS = 3000
+_LOSS_PER_GROUP = K("lpg", 50.0)
+"""A group gets weights of its own for each this much of information in the labels."""
+
+
+@dataclass(frozen=True)
+class Blend:
+    """The second stage as it serves."""
+
+    groups: np.ndarray
+    weights: np.ndarray
+
+    @classmethod
+    def untrained(cls) -> "Blend":
+        """The first stage and the surprise."""
+        weights = np.zeros((_OWN_FROM, STATISTICS), np.float32)
+        weights[0, 0] = weights[1, SURPRISE] = 1
+        return cls(np.zeros(0, np.int64), weights)
+
+    @cached_property
+    def _slots(self) -> np.ndarray:
+        return slot_table(self.groups.tolist())
+
+    @cached_property
+    def _by_slot(self) -> np.ndarray:
+        """The weights of each chosen group, then for all traffic, and last of any other group."""
+        shared = self.weights[2]
+        return np.vstack([self.weights[_OWN_FROM:] + shared, self.weights[1], shared]) * np.float32(STEP)
+
+    def effects(self, keys: Ragged, signals: Ragged, outputs: int) -> np.ndarray:
+        """What each word adds to the log-odds."""
+        words = signals.values.view(np.int8).reshape(-1, STATISTICS)
+        return _effects(words, _word_slots(keys, signals, outputs, self._slots), self._by_slot)
+
+    def scores(self, log_odds: np.ndarray, keys: Ragged, signals: Ragged) -> np.ndarray:
+        """Every row must have signals."""
+        effects = self.effects(keys, signals, log_odds.shape[1])
+        if log_odds.shape[1] == 1 and len(effects):
+            effects = np.add.reduceat(effects, signals.starts[:-1])
+        slope, intercept = self.weights[0, :2].tolist()
+        return slope * log_odds.astype(np.float64) + intercept + effects.reshape(log_odds.shape)
+
+
+class SecondStage:
+    def __init__(self) -> None:
+        self.blend = Blend.untrained()
+        self._lanes = np.repeat(self.blend.weights[:, :, None], 1 + FOLDS, axis=2)
+        self._precisions = np.array([0.0, 10.0, 100.0])
+        self._usual = 100.0
+
+    def fit(
+        self, rows: Rows, log_odds: np.ndarray, weights: np.ndarray, strengths: dict[int, float]
+    ) -> np.ndarray:
+        """Fit to rows with signals and their held-out log-odds. Returns the second stage's held-out scores."""
+        outputs = log_odds.shape[1]
+        positive = targets(rows.labels, outputs).ravel()
+        weights, folds = np.repeat(weights, outputs).astype(np.float32), np.repeat(rows.folds, outputs)
+        chance = sigmoid(log_odds.ravel())
+        information = float(weights @ np.abs(positive - chance)) / 2
+        self._adopt(_choose_groups(rows, strengths, int(information / _LOSS_PER_GROUP) * (outputs == 1)))
+        slots = _word_slots(rows.keys, rows.signals, outputs, self.blend._slots)
+        starts = rows.signals.starts if outputs == 1 else np.arange(len(positive) + 1)
+        inputs = np.zeros((len(positive), len(self._lanes), STATISTICS), np.float32)
+        _fill(starts, rows.signals.values.view(np.int8).reshape(-1, STATISTICS), slots, inputs)
+        inputs[:, 0, 0], inputs[:, 0, 1] = log_odds.ravel(), 1
+        by_lane = weights * (folds != np.arange(-1, FOLDS)[:, None])
+        with _libraries().limit(limits=1, user_api="blas"):
+            scores = self._newton(inputs.reshape(len(inputs), -1), positive.astype(np.float32), by_lane)
+        self.blend = Blend(self.blend.groups, self._lanes[:, :, 0].astype(np.float32))
+        return scores[1 + folds, np.arange(len(folds))].reshape(log_odds.shape)
+
+    def _adopt(self, groups: np.ndarray) -> None:
+        """Groups that stay keep their weights and their priors."""
+        before = {group: _OWN_FROM + slot for slot, group in enumerate(self.blend.groups.tolist())}
+        sources = np.array([*range(_OWN_FROM), *(before.get(group, -1) for group in groups.tolist())])
+        self._lanes = np.where((sources >= 0)[:, None, None], self._lanes[sources], 0)
+        self._precisions = np.where(sources >= 0, self._precisions[sources], self._usual)
+        self.blend = Blend(groups, self._lanes[:, :, 0].astype(np.float32))
+
+    def _newton(self, inputs: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Improve the lanes. Returns the scores, by lane."""
+        size = inputs.shape[1]
+        centre = np.zeros(size, np.float32)
+        centre[: _OWN_FROM * STATISTICS] = Blend.untrained().weights.ravel()
+        lanes = self._lanes.reshape(size, -1).T.astype(np.float32)
+        scores = lanes @ inputs.T
+        precisions = np.repeat(self._precisions, STATISTICS).astype(np.float32)
+        precisions[:STATISTICS], precisions[STATISTICS + SURPRISE] = 1.0, K("surp", 100.0)
+        fresh = True
+        for _ in range(K("newton", 8)):
+            chance = sigmoid(scores)
+            bends = weights * chance * (1 - chance)
+            if fresh:
+                covariance = np.linalg.inv(_hessian(inputs, bends[0]) + np.diag(precisions))
+            slopes = (weights * (positive - chance)) @ inputs - precisions * (lanes - centre)
+            steps = (slopes @ covariance).astype(np.float32)
+            moves = steps @ inputs.T
+            promised = (slopes * steps).sum(axis=1)
+            lengths = promised / ((bends * moves * moves).sum(axis=1) + (steps * steps) @ precisions + 1e-20)
+            # As in a sweep, damping by the size of the move keeps a step from overshooting.
+            reach = lengths * np.sqrt(
+                (bends * moves**4).sum(axis=1) / ((bends * moves**2).sum(axis=1) + 1e-20)
+            )
+            lengths /= np.maximum(reach, 1)
+            lanes += lengths[:, None] * steps
+            scores += lengths[:, None] * moves
+            fresh = reach[0] > 0.7
+            if (lengths * promised).max() < 1 + K("ntol", 1e-3) * bends[0].sum():
+                break
+        self._lanes = lanes.T.reshape(self._lanes.shape)
+        self._reweigh_evidence((lanes[0] - centre) ** 2, 1 - precisions * covariance.diagonal())
+        return scores
+
+    def _reweigh_evidence(self, squares: np.ndarray, determined: np.ndarray) -> None:
+        """MacKay's rule: a row's precision is how many of its weights the data fix, over their squares."""
+        squares, determined = (each.reshape(-1, STATISTICS).sum(axis=1) for each in (squares, determined))
+        if len(squares) > _OWN_FROM:
+            own = slice(_OWN_FROM, None)
+            self._usual = float((determined[own].sum() + 1) / (squares[own].sum() + 1 / self._usual))
+        usual = np.append([1.0, 10.0, 100.0], np.full(len(squares) - _OWN_FROM, self._usual))
+        a = K("hyper", 0.5)
+        self._precisions = np.clip(
+            (np.maximum(determined, 0) + a) / (squares + a / usual / K("hyper2", 4)), 1, 1e6
+        )
+
+
+@cache
+def _libraries() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+def _choose_groups(rows: Rows, strengths: dict[int, float], room: int) -> np.ndarray:
+    """The groups that many events have, the strongest first. Returns them rising."""
+    sample = rows.keys[np.arange(0, len(rows), len(rows) // 256 + 1)]
+    groups = (sample.values >> np.uint64(VALUE_BITS)).astype(np.int64)
+    present, counts = np.unique(groups, return_counts=True)
+    common = present[counts >= len(sample) / 20].tolist()
+    common.sort(key=lambda group: -strengths.get(group, 0.0))
+    return np.array(sorted(common[: min(room, _MOST_GROUPS)]), np.int64)
+
+
+def _hessian(inputs: np.ndarray, bends: np.ndarray) -> np.ndarray:
+    """From evenly spaced draws, in which a row's chance is its share of the curvature."""
+    if len(bends) > _HESSIAN_ROWS:
+        each = max(bends.sum(dtype=np.float64), 1e-30) / _HESSIAN_ROWS
+        draws = np.diff(np.floor(bends.cumsum(dtype=np.float64) / each + 0.5), prepend=0)
+        chosen = np.flatnonzero(draws)
+        inputs, bends = inputs[chosen], (draws[chosen] * each).astype(np.float32)
+    scaled = inputs * np.sqrt(bends)[:, None]
+    return (scaled.T @ scaled).astype(np.float64)
+
+
+def _word_slots(keys: Ragged, signals: Ragged, outputs: int, slots: np.ndarray) -> np.ndarray:
+    """Each word's chosen group, -1 for another group, or -2 for all traffic."""
+    found = np.full(len(signals.values), -2, np.int8)
+    if outputs == 1:
+        _find_slots(keys.starts, keys.values, signals.starts, slots, found)
+    return found
+
+
+@kernel
+def _find_slots(
+    starts: np.ndarray, keys: np.ndarray, word_starts: np.ndarray, slots: np.ndarray, found: np.ndarray
+) -> None:
+    for row in range(len(starts) - 1):
+        at, end = starts[row], starts[row + 1]
+        for word in range(word_starts[row] + 1, word_starts[row + 1]):
+            if at < end:
+                found[np.uint64(word)] = slot_of(slots, group_of(keys[np.uint64(at)]))
+                at = run_end(keys, at, end)
+
+
+@kernel
+def _effects(words: np.ndarray, slots: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    effects = np.empty(len(words), np.float32)
+    for i in range(len(words)):
+        slot, effect = np.uint64(slots[i] + len(weights) * (slots[i] < 0)), np.float32(0)
+        for s in range(STATISTICS):
+            effect += np.float32(words[i, s]) * weights[slot, s]
+        effects[i] = effect
+    return effects
+
+
+@kernel
+def _fill(starts: np.ndarray, words: np.ndarray, slots: np.ndarray, inputs: np.ndarray) -> None:
+    step = np.float32(STEP)
+    for row in range(len(inputs)):
+        for i in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            place = np.uint64(_OWN_FROM + slots[i])
+            for s in range(STATISTICS):
+                inputs[row, place, s] += np.float32(words[i, s]) * step
+        for place in range(_OWN_FROM, inputs.shape[1]):
+            for s in range(STATISTICS):
+                inputs[row, 2, s] += inputs[row, place, s]

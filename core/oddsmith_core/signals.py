@@ -1,0 +1,210 @@
+"""What the live counts say about an event, for the second stage.
+
+A *word* is eight int8 statistics, in sixteenths. With two classes, an event has one word for all traffic and
+then one for each group of its keys:
+
+    0-3  how far the labels depart from what the first stage expected, in log-odds, at each half-life
+    4-5  how far they depart from the base rate, at a short and at the longest half-life
+    6-7  how rare the feature is, at those two half-lives
+
+The word for all traffic has no rarity. In its place stands the *surprise*: the one departure among the
+event's features that is too large to be chance. The second stage trusts it before it has seen any, which
+is how a first new campaign moves scores with no retrain.
+
+With more classes an event has one word for each class: its lift among the event's features and then in
+all traffic, at each half-life, and the surprise.
+"""
+
+import numpy as np
+
+from oddsmith_core.columns import EVERY_EVENT, EXPECTED, FIRST_CLASS, NEGATIVE, POSITIVE, SEEN
+from oddsmith_core.counts import LiveCounts
+from oddsmith_core.jit import inline, kernel
+from oddsmith_core.ragged import Ragged
+from oddsmith_core.rules import run_end
+from oddsmith_core.table import KeyTable
+
+STATISTICS = 8
+SURPRISE = 7
+STEP = 1 / 16
+
+_EVERY_EVENT = np.array([EVERY_EVENT])
+_COMMON = 200.0
+"""Well past this count a feature is simply common, so that a change in traffic moves no score."""
+
+
+def read_signals(
+    counts: LiveCounts, features: Ragged, log_odds: np.ndarray, now: float, unit: float
+) -> Ragged:
+    """Each event's words. `log_odds` are the first stage's, and `unit` is an ordinary event's weight."""
+    table = KeyTable(len(features.values) // 4 + 2)
+    table.add(_EVERY_EVENT)
+    numbers = table.add(features.values)
+    found = counts.estimate(table.keys, now)
+    found = found.reshape(len(table), counts.columns.quantities, -1)
+    if len(counts.config.classes) > 2:
+        ratios, surprises = _class_ratios(found, unit)
+        words = _pool_classes(features.starts, numbers, np.log(ratios, out=ratios), surprises, log_odds)
+        return Ragged(np.arange(len(features) + 1) * ratios.shape[1], words.view(np.uint64).ravel())
+    ratios, surprises = _ratios(found, unit, counts.config.unlabelled == "negative")
+    logs = np.log(ratios, out=ratios)
+    starts, words = _pool(features.starts, features.values, numbers, logs, surprises, log_odds[:, 0])
+    return Ragged(starts, words.view(np.uint64).ravel())
+
+
+@inline
+def _odds_ratio(positives: float, expected: float, total: float) -> float:
+    """Observed odds over expected odds, with one of each class added to both."""
+    unexpected = max(total - expected, 0.0)
+    return (positives + 1) * (unexpected + 1) / ((total - positives + 1) * (expected + 1))
+
+
+@inline
+def _surprise(
+    surprises: np.ndarray, positives: float, expected: float, total: float, new: bool, upward: bool
+) -> None:
+    """Record how sure a feature's departure is, how far to follow it, and the feature's own log-odds."""
+    variance = max(expected * (1 - expected / total), positives * (1 - positives / total), 1.0)
+    evidence = (positives - expected) ** 2 / variance
+    # Few features are new, so chance has few tries among them.
+    least = 4.0 if new else 12.0
+    if evidence > least and (positives > expected or not upward):
+        departure = np.log(_odds_ratio(positives, expected, total))
+        trust = min(2 * (evidence / least - 1), 1.0) * min(max(4 * abs(departure) - 1.5, 0.0), 1.0)
+        surprises[0], surprises[1] = evidence * trust, departure * trust
+        surprises[2] = np.log((positives + 0.5) / (total - positives + 0.5))
+
+
+@kernel
+def _ratios(found: np.ndarray, unit: float, silence_is_negative: bool) -> tuple[np.ndarray, np.ndarray]:
+    ratios = np.empty((len(found), STATISTICS), np.float32)
+    surprises = np.zeros((len(found), 3), np.float32)
+    scale, base = 1 / unit, 0.5
+    for key in range(len(found)):
+        for h in range(3, -1, -1):
+            seen, positives = found[key, SEEN, h] * scale, found[key, POSITIVE, h] * scale
+            total = (
+                max(seen, positives) if silence_is_negative else positives + found[key, NEGATIVE, h] * scale
+            )
+            expected = min(found[key, EXPECTED, h] * scale, total)
+            ratios[key, h] = _odds_ratio(positives, expected, total)
+            if key == 0 and h == 3:
+                base = (positives + 0.5) / (total + 1)
+            if h & 1:
+                ratios[key, 4 + h // 2] = _odds_ratio(positives, total * base, total)
+                ratios[key, 6 + h // 2] = 1 + _COMMON / (seen + 1)
+            if h == 0 and total >= 15 and (positives - expected) ** 2 > 4:
+                new = found[key, SEEN, 3] * found[0, SEEN, 0] < 0.7 * found[key, SEEN, 0] * found[0, SEEN, 3]
+                new |= found[key, SEEN, 3] < 1.05 * found[key, SEEN, 0]
+                # Under `negative`, too few clicks may only be late clicks.
+                _surprise(surprises[key], positives, expected, total, new, silence_is_negative)
+    ratios[0, 6:] = 1
+    return ratios, surprises
+
+
+@inline
+def _quantised(value: float) -> np.int8:
+    return np.int8(min(max(np.rint(value / STEP), -127), 127))
+
+
+@inline
+def _followed(departure: float, own_log_odds: float, log_odds: float) -> float:
+    """A departure, but never past the feature's own rate: a retrain may have learned it since."""
+    room = own_log_odds - log_odds
+    return min(departure, max(room, 0.0)) if departure > 0 else max(departure, min(room, 0.0))
+
+
+@kernel
+def _pool(
+    starts: np.ndarray,
+    keys: np.ndarray,
+    numbers: np.ndarray,
+    logs: np.ndarray,
+    surprises: np.ndarray,
+    log_odds: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    own = np.empty((len(logs), STATISTICS), np.int8)
+    flat_logs, flat_own = logs.ravel(), own.ravel()
+    for i in range(len(flat_logs)):
+        flat_own[i] = _quantised(flat_logs[i])
+    words = np.empty((len(keys) + len(log_odds), STATISTICS), np.int8)
+    own_words, whole_words = flat_own.view(np.uint64), words.ravel().view(np.uint64)
+    word_starts = np.zeros(len(starts), np.int64)
+    sums = np.empty(STATISTICS, np.float32)
+    for row in range(len(log_odds)):
+        at, end, out = starts[row], starts[row + 1], word_starts[row]
+        best, most = 0, np.float32(0)
+        for k in range(at, end):
+            number = np.uint32(numbers[np.uint64(k)])
+            if surprises[number, 0] > most:
+                best, most = number, surprises[number, 0]
+        whole_words[out] = own_words[0]
+        words[out, SURPRISE] = _quantised(_followed(surprises[best, 1], surprises[best, 2], log_odds[row]))
+        while at < end:
+            stop, out = run_end(keys, at, end), out + 1
+            if stop == at + 1:
+                whole_words[np.uint64(out)] = own_words[np.uint32(numbers[np.uint64(at)])]
+            else:
+                sums[:] = 0
+                for k in range(at, stop):
+                    for s in range(STATISTICS):
+                        sums[s] += logs[np.uint32(numbers[np.uint64(k)]), s]
+                for s in range(STATISTICS):
+                    words[out, s] = _quantised(sums[s] / (stop - at) ** (0.75 if s < 6 else 1.0))
+            at = stop
+        word_starts[row + 1] = out + 1
+    return word_starts, words[: word_starts[-1]]
+
+
+@kernel
+def _class_ratios(found: np.ndarray, unit: float) -> tuple[np.ndarray, np.ndarray]:
+    classes = found.shape[1] - FIRST_CLASS
+    ratios = np.empty((len(found), classes, 2), np.float32)
+    surprises = np.zeros((len(found), 4), np.float32)
+    overall = found[0, FIRST_CLASS:, 1] / unit + 1
+    overall /= overall.sum()
+    for key in range(len(found)):
+        for h in range(2):
+            total, top = 0.0, 0
+            for c in range(classes):
+                total += found[key, FIRST_CLASS + c, h] / unit
+                top = c if found[key, FIRST_CLASS + c, h] > found[key, FIRST_CLASS + top, h] else top
+            for c in range(classes):
+                ratios[key, c, h] = (found[key, FIRST_CLASS + c, h] / unit + 0.5) / (total * overall[c] + 0.5)
+            # No expectation is counted for each class, so only a new feature can be a surprise.
+            if (
+                h == 0
+                and total >= 15
+                and found[key, SEEN, 1] * found[0, SEEN, 0] < 0.3 * (found[key, SEEN, 0] * found[0, SEEN, 1])
+            ):
+                positives = found[key, FIRST_CLASS + top, 0] / unit
+                _surprise(surprises[key], positives, total * overall[top], total, False, True)
+                surprises[key, 3] = top
+    return ratios, surprises
+
+
+@kernel
+def _pool_classes(
+    starts: np.ndarray, numbers: np.ndarray, logs: np.ndarray, surprises: np.ndarray, log_odds: np.ndarray
+) -> np.ndarray:
+    classes = logs.shape[1]
+    flat = logs.reshape(len(logs), 2 * classes)
+    words = np.zeros((len(log_odds), classes, STATISTICS), np.int8)
+    sums = np.empty(2 * classes, np.float32)
+    for row in range(len(log_odds)):
+        sums[:] = 0
+        best = 0
+        for number in numbers[starts[row] : starts[row + 1]]:
+            best = number if surprises[number, 0] > surprises[best, 0] else best
+            for i in range(len(sums)):
+                sums[i] += flat[np.uint32(number), i]
+        scale = max(starts[row + 1] - starts[row], 1) ** -0.75
+        for c in range(classes):
+            for h in range(2):
+                words[row, c, h] = _quantised(sums[2 * c + h] * scale)
+                words[row, c, 2 + h] = _quantised(logs[0, c, h])
+        top = int(surprises[best, 3])
+        words[row, top, SURPRISE] = _quantised(
+            _followed(surprises[best, 1], surprises[best, 2], log_odds[row, top])
+        )
+    return words

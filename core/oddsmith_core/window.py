@@ -1,0 +1,193 @@
+"""The newest examples, which training uses. They are kept in chunks, in the order in which they came."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from oddsmith_core.batches import NO_LABEL, Batch, Examples
+from oddsmith_core.config import Config
+from oddsmith_core.evidence import headers_of, keys_of, signals_of
+from oddsmith_core.ragged import Ragged
+
+FOLDS = 5
+_BLOCK_SHARE = 0.05
+"""Folds take turns by blocks of time, each this share of the window. A burst then stays in one fold."""
+_SMALLEST_BLOCK = 4
+_CHUNK_BYTES = 4 << 20
+_ROW_BYTES = 64
+
+
+@dataclass(frozen=True)
+class Rows(Batch):
+    ids: np.ndarray
+    times: np.ndarray
+    labels: np.ndarray
+    weights: np.ndarray
+    """The event's own weight, times how many examples it stands for."""
+    boosts: np.ndarray
+    audited: np.ndarray
+    folds: np.ndarray
+    positions: np.ndarray
+    """Of the record that brought each row."""
+    keys: Ragged
+    signals: Ragged
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return 8 * (self.keys.lengths + self.signals.lengths) + _ROW_BYTES
+
+    def class_counts(self, classes: int) -> np.ndarray:
+        return np.bincount(self.labels[self.weights > 0], minlength=classes)
+
+    @property
+    def size(self) -> int:
+        return self.keys.values.nbytes + self.signals.values.nbytes + _ROW_BYTES * len(self)
+
+
+def joined(chunks: Sequence[Rows], column: str) -> np.ndarray:
+    return np.concatenate([getattr(chunk, column) for chunk in chunks])
+
+
+def picked(chunks: Sequence[Rows], indices: np.ndarray) -> Rows:
+    """Some rows of all the chunks together. `indices` rise."""
+    parts, first = [chunks[0][:0]], 0
+    for chunk in chunks:
+        low, high = indices.searchsorted([first, first + len(chunk)])
+        if high > low:
+            parts.append(chunk if high - low == len(chunk) else chunk[indices[low:high] - first])
+        first += len(chunk)
+    return Rows.concatenate(parts[1:] or parts)
+
+
+def newest(chunks: Sequence[Rows], count: int) -> Rows:
+    total = sum(map(len, chunks))
+    return picked(chunks, np.arange(max(total - count, 0), total))
+
+
+class Window:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._chunks: deque[Rows] = deque()
+        self._pending: list[tuple[Examples, int]] = []
+        self._pending_rows = self._pending_bytes = self._rows = 0
+        self._fold, self._block_left = 0, _SMALLEST_BLOCK
+        self._latest_time = -np.inf
+        self._no_counts = np.zeros(len(config.classes), np.int64)
+        self.position = -1
+        """Of the last record that was added."""
+
+    def add(self, examples: Examples, position: int) -> None:
+        self._pending.append((examples, position))
+        self._pending_rows += len(examples)
+        self._pending_bytes += examples.evidence.values.nbytes
+        self.position = position
+        if self._pending_bytes > _CHUNK_BYTES or len(self._pending) > 1000:
+            self._settle()
+
+    @property
+    def chunks(self) -> list[Rows]:
+        self._settle()
+        return list(self._chunks)
+
+    def __len__(self) -> int:
+        self._settle()
+        return self._rows
+
+    @property
+    def rough_length(self) -> int:
+        """The length, but for what the latest additions replace or push out. It costs nothing."""
+        return min(self._rows + self._pending_rows, self._config.window_examples or 2**63)
+
+    @property
+    def class_counts(self) -> np.ndarray:
+        """How many examples of each class have any weight."""
+        return sum((chunk.class_counts(len(self._config.classes)) for chunk in self.chunks), self._no_counts)
+
+    def after(self, position: int) -> list[Rows]:
+        """The rows that came after a position."""
+        later = [chunk for chunk in self.chunks if chunk.positions[-1] > position]
+        return [chunk[int(chunk.positions.searchsorted(position, "right")) :] for chunk in later]
+
+    def _settle(self) -> None:
+        if not self._pending_rows:
+            self._pending.clear()
+            return
+        examples = Examples.concatenate([examples for examples, _ in self._pending])
+        positions = np.repeat([at for _, at in self._pending], [len(each) for each, _ in self._pending])
+        self._pending, self._pending_rows, self._pending_bytes = [], 0, 0
+        if examples.revisions.any():
+            kept = self._revise(examples)
+            examples, positions = examples[kept], positions[kept]
+        if len(examples):
+            self._append(examples, positions)
+            self._evict()
+
+    def _revise(self, examples: Examples) -> np.ndarray:
+        """Drop the rows that these examples replace, and say which of them stand."""
+        revised = np.unique(examples.ids[examples.revisions > 0])
+        for index, chunk in enumerate(list(self._chunks)):
+            replaced = revised.take(revised.searchsorted(chunk.ids), mode="clip") == chunk.ids
+            if replaced.any():
+                self._chunks[index] = chunk[~replaced]
+        self._chunks = deque(chunk for chunk in self._chunks if len(chunk))
+        self._rows = sum(map(len, self._chunks))
+        last = np.zeros(len(examples), np.bool_)
+        last[len(examples) - 1 - np.unique(examples.ids[::-1], return_index=True)[1]] = True
+        return (last | ~np.isin(examples.ids, revised)) & (examples.labels != NO_LABEL)
+
+    def _append(self, examples: Examples, positions: np.ndarray) -> None:
+        evidence = examples.evidence
+        rows = Rows(
+            examples.ids.copy(),
+            examples.times.copy(),
+            examples.labels.astype(np.int16),
+            headers_of(evidence)["weight"] * examples.boosts.astype(np.float32),
+            examples.boosts.astype(np.float32),
+            examples.audited.copy(),
+            self._next_folds(len(examples)),
+            positions,
+            keys_of(evidence),
+            signals_of(evidence),
+        )
+        self._rows += len(rows)
+        self._latest_time = max(self._latest_time, rows.times.max())
+        if self._chunks and self._chunks[-1].size + rows.size < _CHUNK_BYTES:
+            rows = Rows.concatenate([self._chunks.pop(), rows])
+        self._chunks.append(rows)
+
+    def _next_folds(self, count: int) -> np.ndarray:
+        folds = np.empty(count, np.uint8)
+        done = 0
+        while done < count:
+            taken = min(self._block_left, count - done)
+            folds[done : done + taken] = self._fold
+            done, self._block_left = done + taken, self._block_left - taken
+            if not self._block_left:
+                length = min(self._rows + done, self._config.window_examples or 2**63)
+                self._block_left = max(int(length * _BLOCK_SHARE), _SMALLEST_BLOCK)
+                self._fold = (self._fold + 1) % FOLDS
+        return folds
+
+    def _evict(self) -> None:
+        config = self._config
+        if (most := config.window_examples) is not None:
+            self._drop(lambda _: self._rows - most)
+        if config.window_seconds is not None:
+            cutoff = self._latest_time - config.window_seconds
+            self._drop(lambda rows: np.maximum.accumulate(rows.times).searchsorted(cutoff))
+
+        def too_large(rows: Rows) -> int:
+            excess = sum(chunk.size for chunk in self._chunks) - config.window_bytes
+            return int(rows.sizes.cumsum().searchsorted(excess)) + 1 if excess > 0 else 0
+
+        self._drop(too_large)
+
+    def _drop(self, leaving: Callable[[Rows], int | np.integer]) -> None:
+        """Drop from the oldest chunk as many rows as `leaving` says, until it says none."""
+        while self._chunks and (count := min(int(leaving(self._chunks[0])), len(self._chunks[0]))) > 0:
+            rest = self._chunks.popleft()[count:]
+            self._rows -= count
+            if len(rest):
+                self._chunks.appendleft(rest)
