@@ -40,7 +40,7 @@ class Quality:
 
 @dataclass(frozen=True)
 class Reliability:
-    """Groups of equal weight, by rising probability."""
+    """Groups of rows, by rising probability."""
 
     predicted: np.ndarray
     observed: np.ndarray
@@ -136,18 +136,22 @@ class Measures:
             calibration_noise=float(np.sqrt(2 / np.pi) * groups.noise.mean()),
         )
 
-    def reliability(self, groups: int = 10) -> Reliability:
-        """Rows with one probability are shared between the groups that they straddle."""
+    def reliability(self, groups: int = 10, by_doubt: bool = False) -> Reliability:
+        """Groups of equal weight. Rows with one probability are shared between those that they straddle.
+
+        `by_doubt` gives each group an equal sum of p(1 - p) instead. That makes the better diagram where
+        most probabilities lie near 0 or 1, and nine groups in ten would be drawn on one spot.
+        """
         claimed, weights, true = self._ranked()
-        reach = np.append(0, np.cumsum(weights))
+        doubts = claimed * (1 - claimed) * weights
+        reach = np.append(0, np.cumsum(doubts + 1e-9 * weights if by_doubt else weights))
         edges = np.linspace(0, reach[-1], groups + 1)
-
-        def means(amounts: np.ndarray) -> np.ndarray:
-            return np.diff(np.interp(edges, reach, np.append(0, np.cumsum(amounts)))) / edges[1]
-
-        effective_rows = reach[-1] ** 2 / self._squares / groups
-        variances = means(claimed * (1 - claimed) * weights) / effective_rows
-        return Reliability(means(claimed * weights), means(true), np.sqrt(variances))
+        sizes, predicted, observed, variances = (
+            np.diff(np.interp(edges, reach, np.append(0, np.cumsum(amounts))))
+            for amounts in (weights, claimed * weights, true, doubts)
+        )
+        noise = np.sqrt(variances * self._squares / weights.sum())
+        return Reliability(predicted / sizes, observed / sizes, noise / sizes)
 
     def roc(self) -> tuple[np.ndarray, np.ndarray]:
         """False and true positive rates at each threshold. Empty unless there are two classes, both seen."""

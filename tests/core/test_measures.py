@@ -47,6 +47,15 @@ def test_calibration_error_is_the_mean_gap_over_ten_equal_groups():
     assert measure(probabilities, labels).calibration_error == pytest.approx(np.abs(gaps).mean())
 
 
+def test_groups_by_doubt_spread_out_where_equal_groups_huddle():
+    probabilities, labels = honest(20_000)
+    rare = Measures()
+    rare.add(np.append(probabilities, np.full(200_000, 1e-6)), np.append(labels, np.zeros(200_000)))
+    equal, spread = rare.reliability(), rare.reliability(by_doubt=True)
+    assert ((equal.predicted > 0.05).sum(), (spread.predicted > 0.05).sum()) == (1, 9)
+    assert (np.abs(spread.predicted - spread.observed) < 3 * spread.noise).all()
+
+
 def test_noise_is_what_true_probabilities_show():
     runs = [measure(*honest(4000, seed)) for seed in range(200)]
     errors, ratios = zip(*[(run.calibration_error, run.predicted_over_observed) for run in runs], strict=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
+from pathlib import PurePath
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -30,7 +31,7 @@ def render(backtest: Backtest, summary: Summary, table: Table) -> str:
     pages.filters["share"] = share_text
     settings = backtest.settings
     return pages.get_template("report.html").render(
-        name=backtest.source.name,
+        name=" and ".join(PurePath(path).name for path in backtest.source.name.split(" and ")),
         summary=summary,
         plots=list(_plots(backtest)),
         slices=backtest.slices.largest() if backtest.slices else [],
@@ -65,7 +66,7 @@ def _plots(backtest: Backtest) -> Iterator[Plot]:
         )
         yield Plot(
             "Predicted and observed over time",
-            "Where the lines part, the stream changed faster than its labels came.",
+            "A lasting gap means that the stream changes faster than its labels come.",
             clock,
             Axis.reaching(
                 "Positive" if binary else "Right",
@@ -80,13 +81,13 @@ def _plots(backtest: Backtest) -> Iterator[Plot]:
 
 
 def _reliability(measures: Measures, binary: bool) -> Plot:
-    groups = measures.reliability()
+    groups = measures.reliability(by_doubt=True)
     reach = np.minimum(np.append(groups.predicted, groups.observed + 2 * groups.noise), 1)
     x, y = (Axis.reaching(title, reach, share_text) for title in ("Predicted", "Observed"))
     subject = "probability" if binary else "the likeliest class's probability"
     return Plot(
         "Reliability",
-        f"Ten equal groups by {subject}. Bars are two standard errors, and should meet the diagonal.",
+        f"Ten groups by {subject}. Bars are two standard errors, and should meet the diagonal.",
         x,
         y,
         [

@@ -1,4 +1,4 @@
-"""Predicted against observed among the rows that share a field's value, for the commonest values."""
+"""Predicted against observed among the rows that share a value or a word, for the commonest ones."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ import numpy as np
 
 from oddsmith.files import Rows
 from oddsmith_core.batches import Events
-from oddsmith_core.keys import VALUE, VALUE_BITS
+from oddsmith_core.keys import SIZE, VALUE_BITS
 from oddsmith_core.measures import claims
 from oddsmith_core.reading import Reader
 
@@ -41,7 +41,7 @@ class Slices:
 
     def add(self, events: Events, rows: Rows, probabilities: np.ndarray) -> None:
         self._rows += len(events)
-        whole = (events.features.values >> np.uint64(VALUE_BITS)) & np.uint64(3) == VALUE
+        whole = (events.features.values >> np.uint64(VALUE_BITS)) & np.uint64(3) != SIZE
         keys = events.features.values[whole]
         holders = np.repeat(np.arange(len(events)), events.features.lengths)[whole]
         claimed, true = claims(probabilities, rows.labels)
