@@ -1,0 +1,65 @@
+"""Fields that give the label away. Counting shows it, so this needs no trees."""
+
+import numpy as np
+
+from oddsmith_core.network.advice import Advice, on_leak
+from oddsmith_core.network.table import COMMONEST, UNIQUE, Column, Table
+
+_LEAK = 0.8
+"""The share of the label's entropy that one field must remove. Honest fields seldom reach half."""
+_FEWEST_ROWS = 10
+"""Outside the commonest class."""
+
+
+def find_leaks(table: Table) -> list[Advice]:
+    return [on_leak(field, share) for field, share in leaks_in(table).items()]
+
+
+def leaks_in(table: Table) -> dict[Column, float]:
+    """Each leak, with the share of the label's entropy that it removes from held-out rows."""
+    if table.label is None:
+        return {}
+    rows, truth = table.labelled, table.label.codes[table.labelled]
+    if len(rows) - np.bincount(truth).max() < _FEWEST_ROWS:
+        return {}
+    truth = np.unique(truth, return_inverse=True)[1]
+    weights = table.weights[rows] / table.weights[rows].mean()
+    shares = {
+        field: max(_removed(codes, truth, weights) for codes in _readings(field, rows, truth))
+        for field in table.fields
+    }
+    return {field: share for field, share in shares.items() if share >= _LEAK}
+
+
+def _readings(field: Column, rows: np.ndarray, truth: np.ndarray) -> list[np.ndarray]:
+    """Ways to tell a field's rows apart: by value, by having one, by a threshold, by one telling word."""
+    codes = field.codes[rows]
+    readings = [codes, np.minimum(codes, UNIQUE)]
+    if field.numbers is not None:
+        ranks = field.ranks[rows]
+        surplus = (truth == np.bincount(truth).argmax()) - np.bincount(truth).max() / len(truth)
+        below, balance = np.cumsum(np.bincount(ranks + 1)), np.cumsum(np.bincount(ranks + 1, surplus))
+        threshold = np.argmax(np.square(balance) / (below * (len(rows) - below) + 1))
+        readings += [np.where(ranks < 0, 2, ranks < threshold), (ranks + 1) * 64 // (ranks.max() + 2)]
+    if field.words is not None:
+        words = field.words[rows]
+        holders = np.repeat(np.arange(len(rows)), words.lengths)
+        surplus = (truth == np.bincount(truth).argmax()) - np.bincount(truth).max() / len(truth)
+        lean = np.abs(np.bincount(words.values, surplus[holders], COMMONEST + 1))
+        telling = COMMONEST + np.argmax(lean[COMMONEST:])
+        readings.append(np.bincount(holders[words.values == telling], minlength=len(rows)))
+    return readings
+
+
+def _removed(codes: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> float:
+    """The share of entropy that goes when each row's class is read from the other rows with its code."""
+    prior = (np.bincount(truth, weights) / weights.sum())[truth]
+    cells = codes.astype(np.int64) * (truth.max() + 1) + truth
+    if cells.max() > 1 << 20:
+        cells = np.unique(cells, return_inverse=True)[1]
+    agreeing = np.bincount(cells, weights)[cells] - weights
+    others = np.bincount(codes, weights)[codes] - weights
+    # Half a row of the row's own kind, so that a class of which every row was kept is not drowned.
+    smoothing = weights.min() / 2
+    loss = np.log((agreeing + smoothing * prior) / (others + smoothing)) @ weights
+    return float(1 - loss / (np.log(prior) @ weights))

@@ -1,0 +1,122 @@
+"""A bounded sample of a stream of rows, in which rare classes keep all the rows they have.
+
+Each row draws a lot from its id. The lowest lots overall are a fair sample, and the lowest of each class
+join them. So the result does not depend on how the stream was cut into batches.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from oddsmith_core.batches import NO_LABEL, Batch
+from oddsmith_core.jit import kernel
+from oddsmith_core.keys import mix
+from oddsmith_core.network.table import COMMONEST, MISSING, Column, Table, columns_of, with_exact_numbers
+from oddsmith_core.ragged import Ragged
+
+ROWS = 20_000
+_BYTES = 64 << 20
+
+
+@dataclass(frozen=True)
+class _Rows(Batch):
+    ids: np.ndarray
+    lots: np.ndarray
+    labels: np.ndarray
+    features: Ragged
+    records: Ragged
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return 8 * self.features.lengths + self.records.lengths
+
+
+class Sample:
+    """At most `rows` rows and `size_bytes`, and as much again shared among the classes."""
+
+    def __init__(self, rows: int = ROWS, size_bytes: int = _BYTES) -> None:
+        self._most_rows, self._most_bytes = rows, size_bytes
+        self._parts: list[_Rows] = []
+        self._held = 0.0
+        self.rows = 0
+        """How many rows were offered."""
+        # By label, shifted by one so that `NO_LABEL` is first.
+        self._seen = np.zeros(1 << 15)
+        self._cutoffs = np.full(1 << 15, np.inf)
+
+    def add(
+        self,
+        features: Ragged,
+        labels: np.ndarray,
+        records: Ragged | None = None,
+        ids: np.ndarray | None = None,
+        boosts: np.ndarray | None = None,
+    ) -> None:
+        """Offer rows.
+
+        Keys give a number's size to within about a fifth; with the rows' JSON `records` it is exact. A row
+        replaces an earlier one with the same of `ids`. `boosts` says how many rows each stands for.
+        """
+        count, classes = len(labels), labels.astype(np.int64) - NO_LABEL
+        names = np.arange(self.rows, self.rows + count, dtype=np.uint64) if ids is None else ids
+        lots = _draw(names) / (1.0 if boosts is None else boosts)
+        wanted = lots < self._cutoffs[classes]
+        if ids is not None and self._parts:
+            wanted |= np.isin(ids, np.concatenate([part.ids for part in self._parts]))
+        if records is None:
+            records = Ragged(np.zeros(count + 1, np.int64), np.zeros(0, np.uint8))
+        self.rows += count
+        np.add.at(self._seen, classes, 1.0 if boosts is None else boosts.astype(np.float64))
+        part = _Rows(names, lots, labels, features, records)[wanted]
+        self._parts.append(part)
+        self._held += self._costs(part).sum()
+        if self._held > 4 or len(self._parts) > 100:
+            self._thin()
+
+    def table(self, names: Mapping[int, str], label: str = "label") -> Table:
+        """The rows in columns. `names` is `Reader.names`, and `label` is what to call the label."""
+        if not self._parts:
+            return Table((), None, np.zeros(0, np.int64), np.zeros(0), 0)
+        typical = self._thin()
+        (rows,) = self._parts
+        fields, omitted = columns_of(rows.features, names)
+        if rows.records.lengths.all():
+            fields = with_exact_numbers(fields, rows.records)
+        classes = rows.labels.astype(np.int64) - NO_LABEL
+        codes = np.where(rows.labels == NO_LABEL, MISSING, COMMONEST + rows.labels.astype(np.int64))
+        weights = self._seen[classes] / np.bincount(classes)[classes]
+        target = Column(label, "label", codes) if codes.any() else None
+        return Table(tuple(fields), target, np.arange(typical), weights, self.rows, omitted)
+
+    def _costs(self, rows: _Rows) -> np.ndarray:
+        """The share of the fair sample's room that each row takes."""
+        return np.maximum(1 / self._most_rows, rows.sizes / self._most_bytes)
+
+    def _thin(self) -> int:
+        """Keep the rows that have room, by rising lot, and say how many of the first are the fair sample."""
+        rows = _Rows.concatenate(self._parts)
+        latest = len(rows) - 1 - np.unique(rows.ids[::-1], return_index=True)[1]
+        order = latest[np.argsort(rows.lots[latest], kind="stable")]
+        lots, labels, costs = rows.lots[order], rows.labels[order], self._costs(rows)[order]
+
+        def cutoff(among: slice | np.ndarray, room: float) -> float:
+            fitting = np.searchsorted(np.cumsum(costs[among]), room + 1e-9)
+            return float(np.append(lots[among], np.inf)[fitting])
+
+        classes = np.unique(labels[labels != NO_LABEL])
+        self._cutoffs[0] = min(self._cutoffs[0], cutoff(slice(None), 1))
+        for label in classes.tolist():
+            own = min(self._cutoffs[label - NO_LABEL], cutoff(labels == label, 1 / max(2, len(classes))))
+            self._cutoffs[label - NO_LABEL] = max(own, self._cutoffs[0])
+        kept = lots < self._cutoffs[labels.astype(np.int64) - NO_LABEL]
+        self._parts, self._held = [rows[order[kept]]], costs[kept].sum()
+        return int(np.searchsorted(lots, self._cutoffs[0]))
+
+
+@kernel
+def _draw(ids: np.ndarray) -> np.ndarray:
+    lots = np.empty(len(ids))
+    for i, each in enumerate(ids):
+        lots[i] = mix(each + np.uint64(1))
+    return lots
