@@ -60,9 +60,10 @@ class Group(ConsumerRebalanceListener):
                 raise
             except INTERRUPTIONS as error:
                 if "InvalidSessionTimeoutError" in repr(error):
+                    timeout = duration_text(self._settings.session_timeout)
                     raise UserError(
-                        f"Kafka does not allow --session-timeout {duration_text(self._settings.session_timeout)}. "
-                        "Give one between its group.min.session.timeout.ms and group.max.session.timeout.ms."
+                        f"Kafka does not allow --session-timeout {timeout}. Give one between its "
+                        "group.min.session.timeout.ms and group.max.session.timeout.ms."
                     ) from None
                 logger.warning("Lost touch with the group %s, and will join it again: %s", self.name, error)
             finally:

@@ -44,7 +44,11 @@ async def ensure_topics(admin: AIOKafkaAdminClient, topics: Sequence[Topic]) -> 
         if all(counts.get(topic.name) for topic in topics):
             return {topic.name: counts[topic.name] for topic in topics}
         await asyncio.sleep(0.05)
-        counts = await partition_counts(admin)
+        # They exist now, so it is safe to ask by name, which tells of those that we may not see.
+        for each in await admin.describe_topics([topic.name for topic in topics]):
+            if each["error_code"] == errors.TopicAuthorizationFailedError.errno:
+                raise errors.TopicAuthorizationFailedError(each["topic"])
+            counts[each["topic"]] = len(each["partitions"])
     raise errors.KafkaTimeoutError(f"the new topics did not appear in {_APPEAR_SECONDS:.0f} s")
 
 

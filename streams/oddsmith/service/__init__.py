@@ -1,0 +1,1 @@
+"""The running service: the scorer, the joiner and the trainer, wired together by Kafka topics."""

@@ -1,0 +1,51 @@
+"""Input records that cannot be used, with where they came from and why."""
+
+from collections.abc import Sequence
+
+from aiokafka import TopicPartition
+
+from oddsmith.kafka.packing import BATCH_OVERHEAD
+from oddsmith.kafka.records import Records
+from oddsmith.kafka.transactions import Message, size_of
+from oddsmith.service.lease import Work
+from oddsmith.service.worker import Worker
+from oddsmith_core.batches import Rejection
+
+_REASON_BYTES = 500
+
+
+def post(
+    worker: Worker, work: Work, source: TopicPartition, records: Records, rejections: Sequence[Rejection]
+) -> None:
+    topic = worker.layout.dead_letters
+    target = TopicPartition(topic, source.partition % worker.site.partitions[topic])
+    room = worker.site.message_bytes[topic] - BATCH_OVERHEAD
+    for rejection in rejections:
+        key, value, headers = _cut_to_fit(_letter(source, records, rejection), room)
+        work.outbox.add(target, value, key, headers)
+    work.after.append(lambda: worker.state.dead_letters.update(each.kind for each in rejections))
+
+
+def _letter(source: TopicPartition, records: Records, rejection: Rejection) -> Message:
+    index = rejection.index
+    headers = {
+        "reason": f"{rejection.kind}: {rejection.detail}"[:_REASON_BYTES],
+        "topic": source.topic,
+        "partition": source.partition,
+        "offset": records.offsets[index],
+    }
+    return (
+        None if records.keyless[index] else records.keys.row(index).tobytes(),
+        None if records.tombstones[index] else records.values.row(index).tobytes(),
+        [(name, str(value).encode(errors="replace")) for name, value in headers.items()],
+    )
+
+
+def _cut_to_fit(letter: Message, room: int) -> Message:
+    if size_of(letter) <= room:
+        return letter
+    key, value, headers = letter
+    headers = [*headers, ("truncated", b"%d" % len(value or b""))]
+    room = max(0, room - size_of((None, None, headers)))
+    key = key and key[: room // 2]
+    return key, value and value[: room - len(key or b"")], headers

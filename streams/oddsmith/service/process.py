@@ -1,0 +1,96 @@
+"""One process of the service, from its start to its stop."""
+
+import asyncio
+import gc
+import logging
+import signal
+import socket
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+
+from aiokafka import TopicPartition
+
+from oddsmith.kafka.connection import connect
+from oddsmith.kafka.group import Group
+from oddsmith.kafka.tasks import abandonable, together
+from oddsmith.kinds import Address
+from oddsmith.service import web
+from oddsmith.service.creation import establish
+from oddsmith.service.joining import join_partition
+from oddsmith.service.saving import save_shard
+from oddsmith.service.scoring import score_partition
+from oddsmith.service.training import train
+from oddsmith.service.warming import warm_up
+from oddsmith.service.worker import Worker
+from oddsmith.settings import Settings
+
+logger = logging.getLogger(__name__)
+
+_SLOW_START_SECONDS = 10.0
+
+
+def run(settings: Settings, listener: socket.socket, check: Callable[[], None] | None = None) -> None:
+    """Runs until SIGTERM or Ctrl-C. `check` is called every second, and may raise."""
+    # Each kernel lets go of the GIL, and would wait 5 ms to get it back from a retrain's Python code.
+    sys.setswitchinterval(0.0005)
+    if sys.platform == "win32":
+        loop_factory = None
+    else:
+        from uvloop import new_event_loop as loop_factory
+    with asyncio.Runner(loop_factory=loop_factory) as runner, suppress(asyncio.CancelledError):
+        runner.run(_serve(settings, listener, check))
+    logger.info("Stopped.")
+
+
+async def _serve(settings: Settings, listener: socket.socket, check: Callable[[], None] | None) -> None:
+    loop, task = asyncio.get_running_loop(), asyncio.current_task()
+    assert task is not None
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: loop.call_soon_threadsafe(task.cancel))
+
+    address = Address(*listener.getsockname()[:2])
+    async with connect(settings) as admin:
+        worker = Worker(await establish(settings, admin), admin)
+        async with web.serving(worker, listener), worker.agents, together() as tasks:
+            logger.info("Kafka is at %s, and the status at http://%s/", settings.brokers, address)
+            tasks.create_task(worker.catalog.follow())
+            await _compile(worker)
+            if worker.serving:
+                tasks.create_task(worker.serving.run())
+            for role in worker.roles:
+                worker.groups[role] = _group(worker, role)
+                tasks.create_task(worker.groups[role].run())
+            while check:
+                check()
+                await asyncio.sleep(1)
+
+
+async def _compile(worker: Worker) -> None:
+    notice = asyncio.get_running_loop().call_later(
+        _SLOW_START_SECONDS, logger.info, "Compiling kernels. Later starts find them in the cache."
+    )
+    await abandonable(warm_up, worker.settings)
+    notice.cancel()
+    worker.state.compiled = True
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
+def _group(worker: Worker, role: str) -> Group:
+    settings, layout = worker.settings, worker.layout
+    works = {
+        "scorer": {
+            settings.events_topic: score_partition,
+            settings.labels_topic: score_partition,
+            layout.counts: save_shard,
+        },
+        "joiner": {layout.observations: join_partition},
+        "trainer": {layout.examples.topic: train},
+    }[role]
+
+    async def work(partition: TopicPartition) -> None:
+        await works[partition.topic](worker, partition)
+
+    return Group(settings, f"{settings.name}.{role}", list(works), work)

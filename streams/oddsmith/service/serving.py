@@ -1,0 +1,97 @@
+"""What a process scores with: the live model, its copy of the counts, and whether those can be trusted."""
+
+import asyncio
+import logging
+import math
+from collections import deque
+
+from aiokafka.errors import OffsetOutOfRangeError
+
+from oddsmith.kafka.tasks import together
+from oddsmith.service import chunks
+from oddsmith.service.creation import Site
+from oddsmith.service.formats import Published
+from oddsmith.service.replica import Replica
+from oddsmith_core.columns import EVERY_EVENT
+from oddsmith_core.model import Model
+from oddsmith_core.predictor import Predictor
+from oddsmith_core.reading import Reader
+from oddsmith_core.scorer import Scorer
+from oddsmith_core.wire import WireError
+
+logger = logging.getLogger(__name__)
+
+STALE_SECONDS = 60.0
+_FEW_EVENTS = 1000
+
+
+class Serving:
+    def __init__(self, site: Site) -> None:
+        self._settings, self._catalog, self._joiners = site.settings, site.catalog, site.definition.joiners
+        config = site.settings.config()
+        self.reader = Reader(site.settings.schema())
+        self.replica = Replica(site.settings, config, site.catalog)
+        self.scorer = Scorer(config, self.replica.counts, self.reader)
+        self.ready = asyncio.Event()
+        """Set once the counts and the live model are loaded."""
+        self._tried: int | None = None
+        self._loading = asyncio.Lock()
+        self._uncounted: deque[tuple[float, int]] = deque()
+
+    @property
+    def model(self) -> int | None:
+        return self.scorer.predictor.model.number if self.scorer.predictor else None
+
+    @property
+    def counted_until(self) -> float:
+        """The counts hold all that happened before this time."""
+        reports = self.replica.reports
+        return (
+            min(report.clock for report in reports.values()) if len(reports) >= self._joiners else -math.inf
+        )
+
+    def stale(self, time: float, events: int = 0) -> bool:
+        """Whether the counts are too far behind for an event at `time`. The stream notes its `events` here.
+
+        They are if they lag by a minute, or if most of all the events so far are still on their way to them.
+        """
+        if events:
+            self._uncounted.append((time, events))
+        counted_until = self.counted_until
+        while self._uncounted and self._uncounted[0][0] <= max(counted_until, time - STALE_SECONDS):
+            self._uncounted.popleft()
+        if self.replica.stalled or time - counted_until > STALE_SECONDS:
+            return True
+        uncounted = sum(count for _, count in self._uncounted)
+        return (
+            uncounted > _FEW_EVENTS and uncounted > self.replica.counts.lookup(int(EVERY_EVENT), time)["seen"]
+        )
+
+    async def run(self) -> None:
+        await self.replica.read()
+        await self.load_live_model()
+        self.ready.set()
+        async with together() as tasks:
+            tasks.create_task(self.replica.follow())
+            while True:
+                await self._catalog.until(lambda: self._untried() is not None)
+                await self.load_live_model()
+
+    async def load_live_model(self) -> None:
+        """Scoring goes on with the last model meanwhile."""
+        async with self._loading:
+            while live := self._untried():
+                assert live.model is not None
+                try:
+                    model = await chunks.load(self._settings, live.model, Model)
+                    self.scorer.predictor = await asyncio.to_thread(Predictor, model)
+                    logger.info("Scoring with model %d.", live.number)
+                except (OffsetOutOfRangeError, WireError) as error:
+                    logger.error(
+                        "Cannot load model %d. Pin another, or await the next: %s", live.number, error
+                    )
+                self._tried = live.number
+
+    def _untried(self) -> Published | None:
+        live = self._catalog.live
+        return live if live and live.number != self._tried else None

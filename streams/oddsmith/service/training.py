@@ -1,0 +1,112 @@
+"""The trainer's role: keep the window, retrain off the event loop, and publish each verdict."""
+
+import asyncio
+import logging
+import time
+
+from aiokafka import TopicPartition
+from aiokafka.errors import OffsetOutOfRangeError
+
+from oddsmith.kafka.log import Fetched
+from oddsmith.kafka.tasks import abandonable
+from oddsmith.service import chunks, shelf
+from oddsmith.service.formats import Checkpoint, Published
+from oddsmith.service.layout import lost
+from oddsmith.service.lease import Lease, Work
+from oddsmith.service.worker import Worker
+from oddsmith_core import wire
+from oddsmith_core.batches import Examples
+from oddsmith_core.model import Model
+from oddsmith_core.trainer import Trainer
+
+logger = logging.getLogger(__name__)
+
+_COMMIT_SECONDS, _POLL_SECONDS = 0.5, 2.0
+_PATIENCE_SECONDS = 3600.0
+_BACKLOG_SECONDS = 60.0
+"""A retrain waits this long for a backlog of examples to be read."""
+_TRIM_SECONDS = 30.0
+
+
+async def train(worker: Worker, partition: TopicPartition) -> None:
+    async with Lease.acquire(worker, "trainer", partition) as lease:
+        try:
+            trainer = await asyncio.to_thread(Trainer, worker.config, await _newest_model(worker))
+            await _Training(worker, lease, trainer).run()
+        except OffsetOutOfRangeError:
+            # A successor may have trimmed the log. If there is one, this commit fails.
+            await lease.commit(Work(checkpoint=lease.checkpoint))
+            raise lost(partition.topic) from None
+        finally:
+            worker.state.trainer = None
+
+
+async def _newest_model(worker: Worker) -> Model | None:
+    if (newest := worker.catalog.newest) and newest.model:
+        try:
+            return await chunks.load(worker.settings, newest.model, Model)
+        except (OffsetOutOfRangeError, wire.WireError) as error:
+            logger.error(
+                "Cannot load model %d, so the next is not compared with it: %s", newest.number, error
+            )
+    return None
+
+
+class _Training:
+    def __init__(self, worker: Worker, lease: Lease, trainer: Trainer) -> None:
+        self._worker, self._lease, self._trainer = worker, lease, trainer
+        self._checkpoint = lease.checkpoint or Checkpoint(0)
+        verdicts = worker.catalog.verdicts
+        self._last = verdicts[max(verdicts)] if verdicts else None
+        self._added = -1
+        self._caught_up_at = self._trimmed_at = time.time()
+        self._settled = False
+
+    async def run(self) -> None:
+        self._lease.seek(self._checkpoint.oldest)
+        while True:
+            await self._lease.turn(self._take, _COMMIT_SECONDS, _POLL_SECONDS)
+            now, last, gap = time.time(), self._last, self._worker.config.retrain_every
+            # After a restart the whole window looks new to the trainer.
+            rested = not last or (self._added > last.position and now - last.time >= gap)
+            if self._settled and rested and self._trainer.due(now, _PATIENCE_SECONDS):
+                await self._retrain(now)
+                self._lease.seek(self._checkpoint.position)
+
+    def _take(self, fetched: Fetched) -> Work:
+        work, trainer, now = Work(), self._trainer, time.time()
+        for offset, value in fetched.records.items():
+            trainer.add(wire.decode(value, Examples), offset)
+            self._added = offset
+        restored = fetched.position >= self._checkpoint.position
+        if not fetched.backlog:
+            self._caught_up_at = now
+        self._settled = restored and not 0 < now - self._caught_up_at < _BACKLOG_SECONDS
+        if len(fetched.records) or self._worker.state.trainer is None:
+            self._worker.state.trainer = trainer.status()
+        if fetched.position > self._checkpoint.position:
+            oldest = min(max(trainer.oldest, self._checkpoint.oldest), fetched.position)
+            work.checkpoint = self._checkpoint = Checkpoint(fetched.position, oldest=oldest)
+            if now - self._trimmed_at > _TRIM_SECONDS:
+                work.trims, self._trimmed_at = {self._lease.log.partition: oldest}, now
+        return work
+
+    async def _retrain(self, now: float) -> None:
+        worker, work = self._worker, Work()
+        number = self._last.number + 1 if self._last else 1
+        verdict = await abandonable(self._trainer.retrain, number, now)
+        location, seconds = None, time.time() - now
+        if verdict.passed:
+            home, name = worker.layout.models, f"model.{number}"
+            location = await chunks.store(worker.settings, work.outbox, home, name, verdict.model)
+        self._last = Published(
+            number, now, verdict.passed, verdict.reason, verdict.figures, seconds, self._added, location
+        )
+        await worker.catalog.catch_up()
+        shelf.add(work.outbox, worker.layout, worker.catalog, self._last)
+        await self._lease.commit(work)
+        worker.state.retrained(self._last)
+        worker.state.trainer = self._trainer.status()
+        self._caught_up_at = time.time()
+        outcome = "passed" if verdict.passed else "was refused"
+        logger.info("Model %d %s after %.1f s: %s", number, outcome, seconds, verdict.reason)

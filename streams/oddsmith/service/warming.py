@@ -1,0 +1,48 @@
+"""Compiling every kernel before a process joins its groups, whose heartbeats would stop meanwhile."""
+
+import numpy as np
+import orjson
+
+from oddsmith.kafka.packing import Packed, Rows
+from oddsmith.kafka.records import unpack
+from oddsmith.settings import Settings
+from oddsmith_core.batches import CountUpdates
+from oddsmith_core.config import Config, Schema
+from oddsmith_core.progress import Progress
+from oddsmith_core.ragged import Ragged
+from oddsmith_core.replay import Replay
+from oddsmith_core.routing import split_counts
+
+_EVENTS = 600
+
+
+def warm_up(settings: Settings) -> None:
+    """Plays a few made-up events through parts of their own, up to a model and scores from it."""
+    # Two classes and more take different kernels.
+    classes = settings.config().classes[:3]
+    schema = Schema(classes=classes, passed=("a",))
+    config = Config(
+        classes,
+        settings.unlabelled,
+        60.0,
+        sketch_bytes=1 << 20,
+        retrain_every=_EVENTS / 2,
+        reasons=settings.reasons,
+    )
+    replay = Replay(schema, config)
+    numbers = np.arange(_EVENTS)
+    labels, times = (numbers % len(classes)).astype(np.int16), numbers.astype(np.float64)
+    events = [{"id": n, "a": int(labels[n]), "b": f"some text {n % 7}"} for n in range(_EVENTS)]
+    events[0]["mail"] = "Subject: a b\nContent-Type: text/html\n\n<a href='http://a.example/'>c d</a>"
+    values = Ragged.from_bytes([*map(orjson.dumps, events)])
+    replay.play(values, times, labels, times + 1, np.zeros(_EVENTS, np.bool_))
+    replay.finish()
+
+    packed = Packed(Rows(values, np.zeros(_EVENTS, np.bool_), values), transactional=False)
+    packed._set_producer_state(0, 0, 0)
+    records, _ = unpack(bytes(packed._build()), 0, (), len(values.values))
+    read, _ = replay.reader.events(records.values, records.keys, "", records.offsets)
+    replay.reader.labels(records.values, records.keys, Progress().stamp(times, 0.0))
+    for stale in (False, True):
+        replay.scorer.records(read, replay.scorer.score(read, float(_EVENTS), stale), values)
+    split_counts(CountUpdates(0.0, read.ids, np.zeros((len(read), 1), np.float32)), 2)

@@ -1,0 +1,76 @@
+"""A user's side of Kafka, written with confluent-kafka: it shares no code with the service."""
+
+import json
+import time
+
+from confluent_kafka import Consumer, KafkaError, Producer, TopicPartition
+from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
+
+QUIET = {"log_level": 0}
+
+
+def until(condition, seconds=120, explain=lambda: ""):
+    """The first true value of `condition`."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still not so after {seconds} s\n{explain()}"
+        time.sleep(0.1)
+    return value
+
+
+class Client:
+    def __init__(self, address, **options):
+        self.options = {"bootstrap.servers": address, **QUIET, **options}
+        self.admin = AdminClient(self.options)
+
+    def create(self, topic, partitions=1, **configs):
+        configs = {name.replace("_", "."): str(value) for name, value in configs.items()}
+        self.admin.create_topics([NewTopic(topic, partitions, config=configs)])[topic].result()
+        until(lambda: self.partitions(topic))
+
+    def partitions(self, topic):
+        found = self.admin.list_topics(timeout=30).topics.get(topic)
+        return sorted(found.partitions) if found else []
+
+    def offsets(self, topic, spec=OffsetSpec.earliest):
+        asked = {TopicPartition(topic, partition): spec() for partition in self.partitions(topic)}
+        answers = self.admin.list_offsets(asked)
+        return [answers[each].result().offset for each in sorted(answers, key=lambda each: each.partition)]
+
+    def producer(self, **options):
+        return Producer(
+            {**self.options, "enable.idempotence": True, "message.max.bytes": 50 << 20, **options}
+        )
+
+    def send(self, topic, values, keys=None, options=None, **placing):
+        """Dicts go as JSON, and bytes and None as they are."""
+        producer, failures = self.producer(**(options or {})), []
+        for index, value in enumerate(values):
+            data = json.dumps(value).encode() if isinstance(value, dict) else value
+            key = keys[index] if keys else None
+            producer.produce(topic, data, key, on_delivery=lambda error, _: failures.append(error), **placing)
+            if index % 20_000 == 0:
+                producer.flush(60)
+        assert producer.flush(60) == 0
+        assert not any(failures)
+
+    def stream(self, topic, isolation="read_committed"):
+        """Every record that can be read now."""
+        unfinished = set(self.partitions(topic))
+        options = {"isolation.level": isolation, "enable.partition.eof": True, "fetch.wait.max.ms": 20}
+        options |= {"group.id": "tests", "enable.auto.commit": False, "fetch.queue.backoff.ms": 10}
+        consumer, deadline = Consumer(self.options | options), time.monotonic() + 600
+        try:
+            consumer.assign([TopicPartition(topic, partition, -2) for partition in unfinished])
+            while unfinished:
+                assert time.monotonic() < deadline
+                for message in consumer.consume(1000, 0.05):
+                    if message.error() is None:
+                        yield message
+                    elif message.error().code() == KafkaError._PARTITION_EOF:
+                        unfinished.discard(message.partition())
+        finally:
+            consumer.close()
+
+    def read(self, topic):
+        return list(self.stream(topic))
