@@ -77,7 +77,7 @@ async def publish(
                 try:
                     await asyncio.wait_for(writer.send(outbox), _DELIVERY_SECONDS)
                 except TimeoutError:
-                    raise KafkaTimeoutError(f"no answer, after {sent.events:,} events were sent") from None
+                    raise KafkaTimeoutError(f"no answer in {_DELIVERY_SECONDS:.0f} s") from None
                 progress(sent := after)
     return sent
 

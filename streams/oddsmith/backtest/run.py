@@ -22,6 +22,10 @@ from oddsmith_core.network import Sample
 from oddsmith_core.replay import Replay
 
 _FITS_IN_MEMORY = 1 << 30
+_LEAST_STEP = 500
+"""Rows played between two moves of the progress bar."""
+_SAMPLED_ROWS = 5000
+"""Ample to find a field that gives the label away, and quick to go through."""
 
 
 @contextmanager
@@ -46,7 +50,7 @@ class Backtest:
         self.config = self.settings.config()
         self.replay = Replay(self.settings.schema(), self.config, archive)
         self.judge = Judge(len(source), len(source.classes))
-        self.sample = Sample()
+        self.sample = Sample(_SAMPLED_ROWS)
         self.slices = Slices(self.replay.reader) if sliced else None
         self.played = self.labelled = 0
         self.late_labels = 0
@@ -55,10 +59,12 @@ class Backtest:
         self.first_rejection = ""
 
     def run(self, scores: ScoreWriter | None, progress: Callable[[int], None]) -> None:
-        for rows in self.source:
-            self._play(rows, scores)
-            self.played += len(rows)
-            progress(self.played)
+        step = max(_LEAST_STEP, len(self.source) // 100)
+        for batch in self.source:
+            for first in range(0, len(batch), step):
+                self._play(rows := batch[first : first + step], scores)
+                self.played += len(rows)
+                progress(self.played)
         if self.replay.trainer.live is None:
             # A last retrain changes no score. It only tells whether the whole file would give a model.
             self.replay.finish()

@@ -121,7 +121,7 @@ def _warnings(backtest: Backtest, quality: Quality | None) -> Iterator[str]:
         yield f"{count:,} of the rows could not be read. The first is {backtest.first_rejection}."
     if replay.trainer.live is None:
         refusal = replay.verdicts[-1].reason if replay.verdicts else "there were no examples"
-        yield f"No model was trained: {(replay.trainer.missing or refusal).rstrip('.')}."
+        yield f"No model was trained. {(replay.trainer.missing or refusal).rstrip('.')}."
     elif judge.unscored:
         delays = f"--label-delay is {duration_text(settings.label_delay)}"
         if settings.unlabelled == "negative":

@@ -33,18 +33,27 @@ def command(
     if rate is not None and not rate > 0:
         raise UserError(f"--rate cannot be {rate:g}. Give the events a second, above 0.")
     client_options(settings)  # Refuses a missing --brokers before a long read.
+    sent = Sent()
     with read_file(file, settings, spam, ham, verbatim=True) as source:
-        with progress_bar("Sending", len(source)) as show:
 
-            def report(sent: Sent) -> None:
-                show(sent.events, f"{sent.events:,} events, {sent.labels:,} labels")
+        def report(so_far: Sent) -> None:
+            nonlocal sent
+            sent = so_far
+            show(sent.events, f"{sent.events:,} events, {sent.labels:,} labels")
 
-            sent = asyncio.run(
-                publish(settings, source, source.classes, rate=rate, largest=source.largest, progress=report)
-            )
-        click.echo(
-            f"Sent {sent.events:,} events to {settings.events_topic} "
-            f"and {sent.labels:,} labels to {settings.labels_topic}."
-        )
-        if not sent.labels:
-            click.echo(f"No row has a {settings.label_field!r}. Is --label-field right?", err=True)
+        try:
+            with progress_bar("Sending", len(source)) as show:
+                asyncio.run(
+                    publish(
+                        settings, source, source.classes, rate=rate, largest=source.largest, progress=report
+                    )
+                )
+        finally:
+            # Also after a failure or Ctrl-C, since what has gone out stays out.
+            if sent.events:
+                click.echo(
+                    f"Sent {sent.events:,} events to {settings.events_topic} "
+                    f"and {sent.labels:,} labels to {settings.labels_topic}."
+                )
+    if not sent.labels:
+        click.echo(f"No row has a {settings.label_field!r}. Is --label-field right?", err=True)
