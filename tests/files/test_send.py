@@ -12,10 +12,11 @@ from hypothesis import strategies as st
 from oddsmith import publishing
 from oddsmith.cli import group
 from oddsmith.errors import UserError
-from oddsmith.files import Rows
+from oddsmith.files import Rows, open_rows
 from oddsmith.settings import Settings
 from oddsmith_core.batches import NO_LABEL
 from oddsmith_core.ragged import Ragged
+from oddsmith_core.reading import Reader
 
 
 @pytest.fixture
@@ -105,6 +106,27 @@ def test_at_a_rate_labels_go_out_among_the_events(kafka, topics):
     asyncio.run(publishing.publish(settings, [rows], ("0", "1"), rate=100, progress=seen.append))
     assert [(each.events, each.labels) for each in seen[:4]] == [(2, 0), (2, 2), (4, 2), (4, 4)]
     assert seen[-1] == publishing.Sent(8, 8)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        *(
+            f'{{"id": {id}, "label": 1}}'
+            for id in ("7.0", "-70.00", '"7.0"', "1.50", "1e3", '" a "', '" "', "null")
+        ),
+        *(f"id,label\n{id},1" for id in ("7.0", "007", "\xa0a\xa0", '"a""b"', "")),
+    ],
+)
+def test_a_label_names_its_event_as_the_scorer_reads_the_id(saved, content):
+    with open_rows(saved(content), Settings()) as source:
+        (rows,) = source
+    reader, label = (
+        Reader(Settings().schema()),
+        json.dumps({"id": rows.ids.to_bytes()[0].decode(), "label": 1}),
+    )
+    labels, _ = reader.labels(Ragged.from_bytes([label.encode()]), None, rows.times)
+    assert reader.events(rows.events)[0].ids.tolist() == labels.ids.tolist()
 
 
 @given(

@@ -49,7 +49,8 @@ def to_parts(tables: Iterable[Mapping[str, pa.Array]], settings: Settings) -> It
         ]
         hidden = (settings.label_field, settings.label_time_field)
         members = {field: column for field, column in table.items() if field not in hidden}
-        if ids.null_count:
+        # Text is written as it was trimmed, since its label will name it so.
+        if ids.null_count or _cells(members[settings.id_field][:0])[1]:
             ids = members[settings.id_field] = pc.coalesce(ids, parts.row_numbers(first, count))
         yield Part(_objects(members), ids, *others)
         first += count

@@ -96,7 +96,7 @@ def _paths(event: dict[str, Any]) -> Iterator[str]:
 
 
 def _part(lines: Ragged, spans: np.ndarray, first_row: int, id_field: str) -> parts.Part:
-    ids, *others = [_values(lines.values, spans[:, index]) for index in range(_AUDIT + 1)]
+    ids, *others = [_values(lines.values, spans[:, index], index == _ID) for index in range(_AUDIT + 1)]
     nameless = parts.mask(ids.is_null())
     for hidden in (spans[:, _LABEL], spans[:, _LABEL_TIME], spans[nameless, _ID]):
         _blank_members(lines.values, np.ascontiguousarray(hidden))
@@ -110,17 +110,23 @@ def _part(lines: Ragged, spans: np.ndarray, first_row: int, id_field: str) -> pa
     return parts.Part(parts.to_ragged(events), ids, *others)
 
 
-def _values(content: np.ndarray, spans: np.ndarray) -> pa.Array:
-    """One member of each line as text: a string without its quotes, and anything else as written."""
+def _values(content: np.ndarray, spans: np.ndarray, is_id: bool) -> pa.Array:
+    """One member of each line as text: a string without its quotes, and anything else as written.
+
+    An id comes out as the scorer reads it, or its label would not join: spaces stay, and `7.0` is `7`.
+    """
     if not spans[:, _END].any():
         return pa.nulls(len(spans), parts.TEXT)
     bounds = Ragged(spans[:, _VALUE:].flatten(), content)
     written = pc.ascii_trim_whitespace(parts.to_text(bounds[np.arange(0, 2 * len(spans), 2)]))
+    if is_id and pc.any(pc.ends_with(written, "0")).as_py():
+        written = pc.replace_substring_regex(written, r"^(-?\d+)\.0+$", r"\1")
     values = pc.if_else(pc.equal(written, "null"), parts.text(None), pc.ascii_trim(written, '"'))
     if (escaped := parts.mask(pc.match_substring(written, "\\"))).any():
         decoded = [_unescaped(each) for each in written.filter(escaped).to_pylist()]
         values = pc.replace_with_mask(values, escaped, pa.array(decoded, parts.TEXT))
-    return parts.blank_to_null(values)
+    trimmed = parts.blank_to_null(values)
+    return pc.if_else(trimmed.is_valid(), values, trimmed) if is_id else trimmed
 
 
 def _unescaped(written: str) -> str:
