@@ -6,8 +6,8 @@ only when trees are grown, so `find_leaks` is cheap enough for every backtest.
 
 from oddsmith_core.network.advice import Advice
 from oddsmith_core.network.leaks import find_leaks
-from oddsmith_core.network.learning import Edge, Network, Node, learn
+from oddsmith_core.network.learning import FEWEST_ROWS, Edge, Network, Node, learn
 from oddsmith_core.network.sample import Sample
 from oddsmith_core.network.table import Table
 
-__all__ = ["Advice", "Edge", "Network", "Node", "Sample", "Table", "find_leaks", "learn"]
+__all__ = ["FEWEST_ROWS", "Advice", "Edge", "Network", "Node", "Sample", "Table", "find_leaks", "learn"]

@@ -1,6 +1,6 @@
 """A bounded sample of a stream of rows, in which rare classes keep all the rows they have.
 
-Each row draws a lot from its id. The lowest lots overall are a fair sample, and the lowest of each class
+Each row draws a lot from its number. The lowest lots overall are a fair sample, and the lowest of each class
 join them. So the result does not depend on how the stream was cut into batches.
 """
 
@@ -21,7 +21,6 @@ _BYTES = 64 << 20
 
 @dataclass(frozen=True)
 class _Rows(Batch):
-    ids: np.ndarray
     lots: np.ndarray
     labels: np.ndarray
     features: Ragged
@@ -50,25 +49,21 @@ class Sample:
         features: Ragged,
         labels: np.ndarray,
         records: Ragged | None = None,
-        ids: np.ndarray | None = None,
         boosts: np.ndarray | None = None,
     ) -> None:
         """Offer rows.
 
-        Keys give a number's size to within about a fifth; with the rows' JSON `records` it is exact. A row
-        replaces an earlier one with the same of `ids`. `boosts` says how many rows each stands for.
+        Keys give a number's size to within about a fifth; with the rows' JSON `records` it is exact.
+        `boosts` says how many rows each stands for.
         """
         count, classes = len(labels), labels.astype(np.int64) - NO_LABEL
-        names = np.arange(self.rows, self.rows + count, dtype=np.uint64) if ids is None else ids
-        lots = _draw(names) / (1.0 if boosts is None else boosts)
+        lots = _draw(self.rows, count) / (1.0 if boosts is None else boosts)
         wanted = lots < self._cutoffs[classes]
-        if ids is not None and self._parts:
-            wanted |= np.isin(ids, np.concatenate([part.ids for part in self._parts]))
         if records is None:
             records = Ragged(np.zeros(count + 1, np.int64), np.zeros(0, np.uint8))
         self.rows += count
         np.add.at(self._seen, classes, 1.0 if boosts is None else boosts.astype(np.float64))
-        part = _Rows(names, lots, labels, features, records)[wanted]
+        part = _Rows(lots, labels, features, records)[wanted]
         self._parts.append(part)
         self._held += self._costs(part).sum()
         if self._held > 4 or len(self._parts) > 100:
@@ -76,7 +71,7 @@ class Sample:
 
     def table(self, names: Mapping[int, str], label: str = "label") -> Table:
         """The rows in columns. `names` is `Reader.names`, and `label` is what to call the label."""
-        if not self._parts:
+        if not self.rows:
             return Table((), None, np.zeros(0, np.int64), np.zeros(0), 0)
         typical = self._thin()
         (rows,) = self._parts
@@ -96,8 +91,7 @@ class Sample:
     def _thin(self) -> int:
         """Keep the rows that have room, by rising lot, and say how many of the first are the fair sample."""
         rows = _Rows.concatenate(self._parts)
-        latest = len(rows) - 1 - np.unique(rows.ids[::-1], return_index=True)[1]
-        order = latest[np.argsort(rows.lots[latest], kind="stable")]
+        order = np.argsort(rows.lots, kind="stable")
         lots, labels, costs = rows.lots[order], rows.labels[order], self._costs(rows)[order]
 
         def cutoff(among: slice | np.ndarray, room: float) -> float:
@@ -115,8 +109,8 @@ class Sample:
 
 
 @kernel
-def _draw(ids: np.ndarray) -> np.ndarray:
-    lots = np.empty(len(ids))
-    for i, each in enumerate(ids):
-        lots[i] = mix(each + np.uint64(1))
+def _draw(first: int, count: int) -> np.ndarray:
+    lots = np.empty(count)
+    for i in range(count):
+        lots[i] = mix(np.uint64(first + i + 1))
     return lots
