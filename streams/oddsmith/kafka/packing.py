@@ -1,13 +1,18 @@
-"""Columns as Kafka's record batches, with no Python object for each record: the reverse of `records`."""
+"""Writing Kafka's record batches: the reverse of `records`.
+
+aiokafka's builder needs Python objects for every record, and its checksum costs as much as scoring does.
+"""
 
 import struct
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Self
 
 import numpy as np
-from aiokafka.record.util import calc_crc32c
+from aiokafka.record.util import encode_varint
+from crc32c import crc32c
 
 from oddsmith_core.batches import Batch
 from oddsmith_core.jit import inline, kernel
@@ -20,6 +25,17 @@ _LENGTH_FROM, _TRANSACTIONAL = 12, 16
 BATCH_OVERHEAD = _FRONT.size + _CHECKED.size
 RECORD_OVERHEAD = 23
 """The most that a record with no headers takes beside its key and value."""
+_HEADER_OVERHEAD = 10
+
+Message = tuple[bytes | None, bytes | None, list[tuple[str, bytes]]]
+"""Key, value and headers."""
+
+
+def size_of(message: Message) -> int:
+    """The most that it takes in a batch."""
+    key, value, headers = message
+    size = len(key or b"") + len(value or b"") + RECORD_OVERHEAD
+    return size + sum(len(name) + len(text) + _HEADER_OVERHEAD for name, text in headers)
 
 
 @dataclass(frozen=True)
@@ -36,12 +52,27 @@ class Rows(Batch):
 class Packed:
     """One batch. It stands in for aiokafka's `BatchBuilder`, and has its method names."""
 
-    def __init__(self, rows: Rows, transactional: bool) -> None:
+    def __init__(self, buffer: bytearray, count: int, transactional: bool) -> None:
+        """`buffer` has room for the batch's header, and then its records."""
+        self._buffer, self._count, self._flags = buffer, count, _TRANSACTIONAL * transactional
+
+    @classmethod
+    def of_rows(cls, rows: Rows, transactional: bool) -> Self:
         keys, values = rows.keys, rows.values
-        self._count, self._flags = len(rows), _TRANSACTIONAL * transactional
-        self._buffer = bytearray(BATCH_OVERHEAD + int(rows.sizes.sum()))
-        end = _pack(keys.starts, keys.values, rows.keyless, values.starts, values.values, self._array())
-        del self._buffer[end:]
+        buffer = bytearray(BATCH_OVERHEAD + int(rows.sizes.sum()))
+        columns = keys.starts, keys.values, rows.keyless, values.starts, values.values
+        del buffer[_pack(*columns, np.frombuffer(buffer, np.uint8)) :]
+        return cls(buffer, len(rows), transactional)
+
+    @classmethod
+    def of_messages(cls, messages: Sequence[Message], transactional: bool) -> Self:
+        pieces = [bytes(BATCH_OVERHEAD)]
+        for offset, (key, value, headers) in enumerate(messages):
+            record = [bytes(2), _varint(offset), *_sized(key), *_sized(value), _varint(len(headers))]
+            for name, text in headers:
+                record += [*_sized(name.encode()), *_sized(text)]
+            pieces += [_varint(sum(map(len, record))), *record]
+        return cls(bytearray().join(pieces), len(messages), transactional)
 
     def record_count(self) -> int:
         return self._count
@@ -49,16 +80,13 @@ class Packed:
     def closed(self) -> bool:
         return True
 
-    def _array(self) -> np.ndarray:
-        return np.frombuffer(self._buffer, np.uint8)
-
     def _set_producer_state(self, producer_id: int, producer_epoch: int, base_sequence: int) -> None:
         buffer, now = self._buffer, round(time.time() * 1000)
         producer = producer_id, producer_epoch, base_sequence
         _CHECKED.pack_into(
             buffer, _FRONT.size, self._flags, self._count - 1, now, now, *producer, self._count
         )
-        checksum = calc_crc32c(memoryview(buffer)[_FRONT.size :])
+        checksum = crc32c(memoryview(buffer)[_FRONT.size :])
         _FRONT.pack_into(buffer, 0, 0, len(buffer) - _LENGTH_FROM, -1, 2, checksum)
 
     def _build(self) -> bytearray:
@@ -71,6 +99,16 @@ def runs(sizes: np.ndarray, most: int) -> Iterator[slice]:
     while (first := cuts[-1]) < len(sizes):
         cuts.append(max(first + 1, int(ends.searchsorted(ends[first] - sizes[first] + most, "right"))))
     return (slice(first, last) for first, last in pairwise(cuts))
+
+
+def _sized(data: bytes | None) -> tuple[bytes, bytes]:
+    return _varint(-1 if data is None else len(data)), data or b""
+
+
+def _varint(number: int) -> bytes:
+    digits: list[int] = []
+    encode_varint(number, digits.append)
+    return bytes(digits)
 
 
 @kernel

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 from aiokafka import codec
 from aiokafka.errors import CorruptRecordException, UnsupportedForMessageFormatError
-from aiokafka.record.util import calc_crc32c
+from crc32c import crc32c
 
 from oddsmith_core.batches import Batch
 from oddsmith_core.jit import inline, kernel
@@ -63,7 +63,7 @@ def unpack(data: bytes, start: int, aborted: Iterable[tuple[int, int]], most: in
         end = at + _LENGTH_FROM + length
         if end > len(view):
             break  # The broker cuts the last batch off at the size that was asked for.
-        if end < at + _HEADER.size or calc_crc32c(view[at + _CHECKED_FROM : end]) != crc:
+        if end < at + _HEADER.size or crc32c(view[at + _CHECKED_FROM : end]) != crc:
             raise CorruptRecordException(f"the batch at offset {base} fails its checksum")
         while upcoming and upcoming[-1][1] <= base + last:
             aborting.add(upcoming.pop()[0])

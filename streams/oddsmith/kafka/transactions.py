@@ -4,30 +4,19 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from aiokafka import AIOKafkaProducer, TopicPartition
 
 from oddsmith.kafka.connection import client_options
-from oddsmith.kafka.packing import BATCH_OVERHEAD, RECORD_OVERHEAD, Packed, Rows, runs
+from oddsmith.kafka.packing import BATCH_OVERHEAD, Message, Packed, Rows, runs, size_of
 from oddsmith.kafka.tasks import together
 from oddsmith.settings import Settings
 
 TRANSACTION_SECONDS = 30
 """A transaction that takes longer is given up, here and by the broker."""
 _CLOSE_SECONDS = 1.0
-_HEADER_OVERHEAD = 10
-
-Message = tuple[bytes | None, bytes | None, list[tuple[str, bytes]]]
-"""Key, value and headers."""
-
-
-def size_of(message: Message) -> int:
-    """The most that it takes in a batch."""
-    key, value, headers = message
-    size = len(key or b"") + len(value or b"") + RECORD_OVERHEAD
-    return size + sum(len(name) + len(text) + _HEADER_OVERHEAD for name, text in headers) if headers else size
 
 
 class Outbox:
@@ -78,7 +67,6 @@ class Writer:
             transaction_timeout_ms=TRANSACTION_SECONDS * 1000,
             request_timeout_ms=TRANSACTION_SECONDS * 1000 // 2,
             retry_backoff_ms=20,
-            max_batch_size=max([batch_bytes, *self._limits.values()]),
             enable_idempotence=True,
         )
 
@@ -118,14 +106,10 @@ class Writer:
             # A commit would succeed after a refused batch, so each one's fate is awaited.
             await delivery
 
-    def _batches(self, partition: TopicPartition, outbox: Outbox) -> Iterator[Any]:
+    def _batches(self, partition: TopicPartition, outbox: Outbox) -> Iterator[Packed]:
         room = self._limits[partition.topic] - BATCH_OVERHEAD
         if rows := outbox.rows.get(partition):
-            yield from (Packed(rows[run], self._transactional) for run in runs(rows.sizes, room))
+            yield from (Packed.of_rows(rows[run], self._transactional) for run in runs(rows.sizes, room))
         if messages := outbox.messages.get(partition):
             for run in runs(np.array([*map(size_of, messages)]), room):
-                batch = self._producer.create_batch()
-                for key, value, headers in messages[run]:
-                    if batch.append(timestamp=None, key=key, value=value, headers=headers) is None:
-                        raise AssertionError("a batch is full before its limit")
-                yield batch
+                yield Packed.of_messages(messages[run], self._transactional)

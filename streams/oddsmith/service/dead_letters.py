@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 from aiokafka import TopicPartition
 
-from oddsmith.kafka.packing import BATCH_OVERHEAD
+from oddsmith.kafka.packing import BATCH_OVERHEAD, Message, size_of
 from oddsmith.kafka.records import Records
-from oddsmith.kafka.transactions import Message, size_of
 from oddsmith.service.lease import Work
 from oddsmith.service.worker import Worker
 from oddsmith_core.batches import Rejection

@@ -38,7 +38,7 @@ def warm_up(settings: Settings) -> None:
     replay.play(values, times, labels, times + 1, np.zeros(_EVENTS, np.bool_))
     replay.finish()
 
-    packed = Packed(Rows(values, np.zeros(_EVENTS, np.bool_), values), transactional=False)
+    packed = Packed.of_rows(Rows(values, np.zeros(_EVENTS, np.bool_), values), transactional=False)
     packed._set_producer_state(0, 0, 0)
     records, _ = unpack(bytes(packed._build()), 0, (), len(values.values))
     read, _ = replay.reader.events(records.values, records.keys, "", records.offsets)
