@@ -4,7 +4,7 @@ import asyncio
 import logging
 import ssl
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from aiokafka.helpers import create_ssl_context
 
 from oddsmith.errors import UserError
 from oddsmith.settings import Settings
+from oddsmith_core.wire import WireError
 
 CONNECT_SECONDS = 10.0
 
@@ -66,10 +67,20 @@ def _tls(cafile: Path | None, certfile: Path | None, keyfile: Path | None, passw
         ) from None
 
 
+class _Admin(AIOKafkaAdminClient):
+    async def _send_request(self, request: Any, node_id: int | None = None) -> Any:
+        """Any broker can answer most requests, and one that has just died is still listed."""
+        nodes = [broker.nodeId for broker in self._client.cluster.brokers()] if node_id is None else []
+        for node in nodes[1:]:
+            with suppress(errors.NodeNotReadyError, errors.KafkaConnectionError):
+                return await super()._send_request(request, node)
+        return await super()._send_request(request, nodes[0] if nodes else node_id)
+
+
 @asynccontextmanager
 async def connect(settings: Settings) -> AsyncIterator[AIOKafkaAdminClient]:
     """An admin client of a cluster that has answered. Kafka's errors inside the block become one line."""
-    admin = AIOKafkaAdminClient(**client_options(settings))
+    admin = _Admin(**client_options(settings))
     try:
         try:
             await asyncio.wait_for(admin.start(), CONNECT_SECONDS)
@@ -95,6 +106,11 @@ def explained(settings: Settings) -> Iterator[None]:
         raise UserError(
             f"Kafka gives {who} no permission for the {_GUARDED[type(error)]} {names}".rstrip()
             + ". Grant the ACLs that docs/kafka.md lists."
+        ) from None
+    except WireError as error:
+        raise UserError(
+            f"{error}. It is in a topic of the service {settings.name!r}. Use the release that wrote it, "
+            "or begin a new service under another --name."
         ) from None
     except errors.KafkaError as error:
         raise UserError(

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -54,7 +54,11 @@ class Log:
         self._client = AIOKafkaClient(**client_options(settings), request_timeout_ms=_REQUEST_SECONDS * 1000)
 
     async def __aenter__(self) -> Self:
-        await self._client.bootstrap()
+        try:
+            await self._insist(self._bootstrap)
+        except BaseException:
+            await self._client.close()
+            raise
         self._client.add_topic(self.partition.topic)
         return self
 
@@ -93,6 +97,12 @@ class Log:
             yield records[: int(records.offsets.searchsorted(end))]
         self.position = max(start, end)
 
+    async def _bootstrap(self) -> None:
+        await self._client.bootstrap()
+        if not self._client.cluster.brokers():
+            await self._client.close()
+            raise errors.BrokerNotAvailableError("the cluster is starting")
+
     async def _offset(self, which: int, isolation: int) -> int:
         topic, partition = self.partition
         request = OffsetRequest(-1, isolation, [(topic, [(partition, which)])])
@@ -100,10 +110,13 @@ class Log:
 
     async def _ask(self, request: Any) -> list[Any]:
         """The leader's answer for this partition, less its number and error code."""
+        return await self._insist(lambda: self._ask_once(request))
+
+    async def _insist(self, attempt: Callable[[], Awaitable[Any]]) -> Any:
         complain = time.monotonic() + _COMPLAIN_SECONDS
         while True:
             try:
-                return await self._ask_once(request)
+                return await attempt()
             except (errors.OffsetOutOfRangeError, errors.IncompatibleBrokerVersion, *DENIED):
                 raise
             except errors.KafkaError as error:
@@ -111,7 +124,8 @@ class Log:
                     logger.warning("Still trying to read %s[%d]: %s", *self.partition, error)
                     complain += 6 * _COMPLAIN_SECONDS
             await asyncio.sleep(_RETRY_SECONDS)
-            await self._client.force_metadata_update()
+            if self._client.cluster.brokers():
+                await self._client.force_metadata_update()
 
     async def _ask_once(self, request: Any) -> list[Any]:
         await self._client._maybe_wait_metadata()

@@ -31,7 +31,7 @@ from oddsmith_core.routing import split_counts
 
 logger = logging.getLogger(__name__)
 
-_COMMIT_SECONDS, _QUIET_COMMIT_SECONDS = 0.5, 2.5
+_COMMIT_SECONDS, _QUIET_COMMIT_SECONDS = 0.5, 1.0
 _POLL_SECONDS = 10.0
 _TRANSACTION_BYTES = 16 << 20
 """Past this, the rest of a record's output goes in the next transaction."""
