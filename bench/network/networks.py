@@ -16,6 +16,10 @@ class Known:
     """The number of each field's state."""
     pairs: set[frozenset[str]]
 
+    def save(self, path: Path) -> None:
+        with path.open("w", newline="") as file:
+            csv.writer(file).writerows([self.fields, *np.char.add("s", self.rows.astype(str))])
+
     def found(self, importances: dict[tuple[str, str], float]) -> int:
         """True edges among as many top pairs as there are true edges. A pair sums both its directions."""
         sums: dict[frozenset[str], float] = {}

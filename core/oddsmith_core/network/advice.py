@@ -6,10 +6,12 @@ from typing import Literal
 
 from oddsmith_core.network.table import UNIQUE, Column
 
+Kind = Literal["leak", "duplicate", "useless", "redundant"]
+
 
 @dataclass(frozen=True)
 class Advice:
-    kind: Literal["leak", "duplicate", "useless"]
+    kind: Kind
     fields: tuple[str, ...]
     message: str
 
@@ -31,11 +33,11 @@ def on_duplicates(fields: Sequence[Column]) -> Advice:
 
 def on_useless(fields: Sequence[Column], labelled: int) -> list[Advice]:
     """`labelled` is the number of rows on which they failed to help with the label, or 0 without one."""
-    ids = [field for field in fields if field.words is None and field.numbers is None and is_id(field)]
+    ids = [field for field in fields if field.words is None and field.numbers is None and _is_id(field)]
     constants = [field for field in fields if field.constant and field not in ids]
     others = [field for field in fields if field not in ids and field not in constants]
     failure = (
-        f"No help with the label, beyond what other fields give, was found on {labelled:,} rows in {{}}. "
+        f"Nothing about the label was learned from {{}}, on {labelled:,} rows. "
         "A faint effect needs more rows to show, so compare a backtest with --ignore before you drop one."
         if labelled
         else "No link to any other field was found for {}."
@@ -48,10 +50,19 @@ def on_useless(fields: Sequence[Column], labelled: int) -> list[Advice]:
     return [_about("useless", group, message) for group, message in groups if group]
 
 
-def is_id(field: Column) -> bool:
+def on_redundant(fields: Sequence[Column]) -> Advice:
+    return _about(
+        "redundant",
+        fields,
+        "The label is related to {}, but other fields seem to say as much. Compare a backtest with --ignore "
+        "before you drop one.",
+    )
+
+
+def _is_id(field: Column) -> bool:
     return bool((field.codes == UNIQUE).all())
 
 
-def _about(kind: Literal["duplicate", "useless"], fields: Sequence[Column], message: str) -> Advice:
+def _about(kind: Kind, fields: Sequence[Column], message: str) -> Advice:
     *firsts, last = names = tuple(field.name for field in fields)
     return Advice(kind, names, message.format(f"{', '.join(firsts)} and {last}" if firsts else last))

@@ -9,9 +9,13 @@ import numpy as np
 
 from oddsmith_core.network.table import COMMONEST, Column
 
+_STEPS = 16
+_CUTS = (1 - np.cos(np.pi * np.arange(1, _STEPS) / _STEPS)) / 2
+"""Quantiles that lie closer towards the ends, where rare values are."""
 _FEW_VALUES = 8
 _PARTS = 5
 _PRIOR_ROWS = 2.0
+"""Of the rarest target, or one such row would place its value at the very end."""
 _AXES = 2
 
 
@@ -22,9 +26,13 @@ def inputs_of(
     if column.words is not None:
         words = column.words[rows]
         holders = np.repeat(np.arange(len(rows)), words.lengths)
-        return [words.lengths, *_placed(holders, words.values, truth, weights, training)]
+        return [_coarse(words.lengths), *_placed(holders, words.values, truth, weights, training)]
     codes = column.codes[rows]
-    inputs = [codes if column.numbers is None else column.ranks[rows]]
+    if column.numbers is None and 2 < column.values <= _FEW_VALUES and truth.max() == 1:
+        # So few values cannot learn their rows by heart, and two classes put them in one best order.
+        taught = weights * training
+        return [(np.bincount(codes, taught * truth) / np.maximum(np.bincount(codes, taught), 1e-12))[codes]]
+    inputs = [np.minimum(codes, _STEPS) if column.numbers is None else _coarse(column.ranks[rows])]
     # A number that repeats may well be a category, such as a campaign's id.
     if column.values > _FEW_VALUES and np.mean(codes >= COMMONEST) > 0.1:
         inputs += _placed(np.arange(len(rows)), codes, truth, weights, training)
@@ -50,7 +58,13 @@ def _placed(
         sums = np.bincount(cells, amounts, values * _PARTS).reshape(values, _PARTS)
         return (sums.sum(axis=1, keepdims=True) - sums).ravel()[cells]
 
-    support = of_other_parts(taught) + _PRIOR_ROWS
+    support = of_other_parts(taught) + _PRIOR_ROWS * taught.max()
     held = np.maximum(np.bincount(holders, minlength=len(truth)), 1)
     places = (of_other_parts(taught * (axis - axis @ shares)[truth][holders]) / support for axis in axes)
-    return [np.bincount(holders, place, len(truth)) / held for place in places]
+    return [_coarse(np.bincount(holders, place, len(truth)) / held) for place in places]
+
+
+def _coarse(vector: np.ndarray) -> np.ndarray:
+    """In a few steps, which trees sort several times faster."""
+    some = np.sort(vector[:: 1 + len(vector) // 500])
+    return np.searchsorted(some[(_CUTS * len(some)).astype(np.int64)], vector)

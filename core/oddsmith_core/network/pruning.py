@@ -7,20 +7,20 @@ counting shows. This is the test of Spirtes and Glymour's PC algorithm, run only
 
 import math
 from collections.abc import Mapping
-from functools import cache
 from itertools import combinations
 
-import numpy as np
-
-from oddsmith_core.network.table import Column, Table
+from oddsmith_core.network.counting import RELATED, Associations
+from oddsmith_core.network.table import Column
 
 _MOST_GIVEN = 3
 _MOST_CHOICES = 6
-_RELATED = 3.0
-"""Standard deviations above chance."""
+_RELATED_TO_LABEL = 1.0
+"""Lower than `RELATED`: to lose a cause of the label is worse than to keep a stand-in."""
 
 
-def unexplained(hints: Mapping[tuple[Column, Column], float], table: Table) -> dict[Column, list[Column]]:
+def unexplained(
+    hints: Mapping[tuple[Column, Column], float], associations: Associations, label: Column | None
+) -> dict[Column, list[Column]]:
     """Each column's remaining partners. `hints` gives, in standard errors, how surely one helps another."""
     pairs: dict[tuple[Column, Column], float] = {}
     partners: dict[Column, list[Column]] = {}
@@ -30,46 +30,36 @@ def unexplained(hints: Mapping[tuple[Column, Column], float], table: Table) -> d
             partners.setdefault(a, []).append(b)
             partners.setdefault(b, []).append(a)
 
-    @cache
     def unrelated(a: Column, b: Column, given: tuple[Column, ...] = ()) -> bool:
-        excess, spread = _association(a, b, given, table.rows_for(a, b))
+        found = associations.between(a, b, given)
+        if label in (a, b):
+            return found.spread < math.inf and found.sureness < (_RELATED_TO_LABEL if given else RELATED)
         # Where the trees saw less than counting can resolve, its silence says nothing.
-        return excess < _RELATED * spread < pairs.get((a, b), np.inf) ** 2
+        return found.sureness < RELATED and RELATED * found.spread < pairs.get((a, b), math.inf) ** 2
+
+    def explained(a: Column, b: Column, given: tuple[Column, ...]) -> bool:
+        """Two fields that all but repeat each other must not explain away both their links to a third."""
+        return unrelated(a, b, given) and not any(
+            associations.between(end, c, (*rest, other)).sureness
+            < RELATED
+            < associations.between(end, c, rest).sureness
+            for end, other in ((a, b), (b, a))
+            for c in given
+            if c not in partners[end]
+            for rest in [tuple(each for each in given if each is not c)]
+        )
 
     def only_together(a: Column, b: Column) -> bool:
         """Whether one helps only beside a third field, and that is no mere side effect of other links."""
         bridged = any(c in partners[b] and not unrelated(a, c) and not unrelated(b, c) for c in partners[a])
-        return unrelated(a, b) and (table.label in (a, b) or not bridged)
+        return unrelated(a, b) and (label in (a, b) or not bridged)
 
     doubtful = [(a, b) for a, b in reversed(pairs) if not only_together(a, b)]
     for count in range(_MOST_GIVEN + 1):
         for a, b in doubtful:
             sides = ([c for c in partners[end] if c not in (a, b)][:_MOST_CHOICES] for end in (a, b))
             choices = (given for side in sides for given in combinations(side, count))
-            if b in partners[a] and any(unrelated(a, b, given) for given in choices):
+            if b in partners[a] and any(explained(a, b, given) for given in choices):
                 partners[a].remove(b)
                 partners[b].remove(a)
     return partners
-
-
-def _association(a: Column, b: Column, given: tuple[Column, ...], rows: np.ndarray) -> tuple[float, float]:
-    """By how much Pearson's chi-squared within each case of `given` exceeds chance, and chance's spread.
-
-    The spread is infinite where there are too few rows to tell, or `given` leaves nothing to vary.
-    """
-    sizes = [column.level_count for column in (*given, a, b)]
-    if math.prod(sizes) > len(rows) / 2:
-        return 0.0, math.inf
-    columns = (*given, a, b)
-    cells = columns[0].levels
-    for column in columns[1:]:
-        cells = cells * column.level_count + column.levels
-    counts = np.bincount(cells[rows], minlength=math.prod(sizes)).reshape(-1, *sizes[-2:])
-    counts = counts[counts.sum(axis=(1, 2)) > 1]
-    across, down = counts.sum(axis=2), counts.sum(axis=1)
-    totals = across.sum(axis=1)
-    expected = across[:, :, None] * down[:, None, :] / totals[:, None, None]
-    statistic = (np.square(counts - expected) / np.maximum(expected, 1e-9)).sum()
-    freedom = (np.count_nonzero(across, axis=1) - 1) * (np.count_nonzero(down, axis=1) - 1)
-    chance = freedom @ (totals / (totals - 1))
-    return float(statistic - chance), math.sqrt(2 * chance) + 1 if chance else math.inf

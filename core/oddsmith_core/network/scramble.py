@@ -13,8 +13,7 @@ import numpy as np
 from oddsmith_core.network.inputs import inputs_of
 from oddsmith_core.network.table import Column
 
-_LEAVES = 48
-_LEAF_WEIGHT = 2
+_LEAF_WEIGHT = 3
 """In rows of the rarest value: a leaf must not be built around a single one."""
 _FULL_WEIGHT_ROWS = 20
 """A value with fewer rows counts for less, or a handful of rows would decide everything."""
@@ -23,8 +22,10 @@ _FULL_WEIGHT_ROWS = 20
 @dataclass(frozen=True)
 class Effort:
     folds: int
-    trees: int
-    """In each fold."""
+    trees: tuple[int, ...]
+    """The most leaves of each tree in a fold. Small trees see faint effects, large ones intricate."""
+    choice: float
+    """The share of the inputs that a split may choose from."""
     rows: int
     """The most with one value of the target."""
 
@@ -97,17 +98,17 @@ def _hits(
     taught, tried, answers = np.asfortranarray(inputs[~held_out]), inputs[held_out], truth[held_out]
     tried = np.ascontiguousarray(tried)
     hits = np.zeros((1 + len(blocks), len(tried)))
-    for _ in range(effort.trees):
+    for leaves in effort.trees:
         emphasis = weights[~held_out]
-        if effort.trees > 1:
+        if len(effort.trees) > 1:
             emphasis = emphasis * random.exponential(size=len(taught))
         tree = DecisionTreeClassifier(
-            max_leaf_nodes=_LEAVES,
+            max_leaf_nodes=leaves,
             min_samples_leaf=5,
             min_weight_fraction_leaf=min(
                 0.2, _LEAF_WEIGHT * weights.max() * effort.folds / (effort.folds - 1)
             ),
-            max_features=0.7 if effort.trees > 1 and inputs.shape[1] > 3 else None,
+            max_features=effort.choice if inputs.shape[1] > 3 else None,
             random_state=int(random.integers(2**31)),
         ).fit(taught, truth[~held_out], emphasis, check_input=False)
         shares = np.zeros((tree.tree_.node_count, truth.max() + 1))
@@ -120,4 +121,4 @@ def _hits(
             tried[:, span] = kept[random.permutation(len(kept))]
             hits[1 + used] += shares[tree.tree_.apply(tried), answers] - plain
             tried[:, span] = kept
-    return hits / effort.trees
+    return hits / len(effort.trees)
