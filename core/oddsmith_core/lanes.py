@@ -6,13 +6,13 @@ arithmetic is the same for both, so one kernel can train one model or eight at o
 
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
 
 LANES = 8
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
@@ -31,6 +31,11 @@ _lanes = _LanesType()
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Any) -> None:
         super().__init__(manager, kind, _VECTOR)
+
+
+def intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
+    """numba's `intrinsic`, typed as kernels see it: they do not pass the definition's first argument."""
+    return cast(Callable[..., Any], extending.intrinsic(definition))
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: type) -> np.ndarray:
