@@ -152,3 +152,10 @@ def test_a_missing_permission_is_named(service, kind, name, operation, words):
     assert worker.process.wait(120) == 2, worker.log.read_text()
     (line,) = worker.log.read_text().splitlines()
     assert f"the user 'odd' no permission for the {words.format(service.name)}" in line
+
+
+def test_without_leave_to_delete_it_runs_and_says_what_will_grow(service):
+    grant(service, but=("TOPIC", f"{service.name}.", "DELETE"))
+    worker = service.start(role="joiner")
+    worker.until(lambda status: status["ready"] and f"{service.name}.observations" in status["untrimmed"])
+    assert f"No permission to trim {service.name}.observations" in worker.log.read_text()
