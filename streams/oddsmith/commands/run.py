@@ -1,14 +1,12 @@
 """`oddsmith run`: the service."""
 
-import errno
-import socket
 from contextlib import ExitStack
 from dataclasses import replace
 
 import click
 
 from oddsmith.errors import UserError
-from oddsmith.kinds import Address
+from oddsmith.listening import listen
 from oddsmith.settings import SECTIONS, Settings, with_settings
 
 
@@ -34,7 +32,8 @@ def command(settings: Settings, port: int) -> None:
     if settings.brokers is not None and port:
         raise UserError("--port is the embedded Kafka's, and --brokers names another. For HTTP, use --http.")
     with ExitStack() as stack:
-        listener, check = stack.enter_context(_listen(settings.http)), None
+        # Before anything else, so that a taken port costs no wait.
+        listener, check = stack.enter_context(listen(settings)), None
         if settings.brokers is None:
             from oddsmith.embedded import EmbeddedKafka
 
@@ -45,14 +44,3 @@ def command(settings: Settings, port: int) -> None:
         from oddsmith.service.process import run
 
         run(settings, listener, check)
-
-
-def _listen(address: Address) -> socket.socket:
-    """Before anything else, so that a taken port costs no wait."""
-    try:
-        return socket.create_server(
-            address, family=socket.AF_INET6 if ":" in address.host else socket.AF_INET
-        )
-    except OSError as error:
-        cause = "the port is taken" if error.errno == errno.EADDRINUSE else error.strerror
-        raise UserError(f"Cannot listen on {address}: {cause}. Choose another address with --http.") from None

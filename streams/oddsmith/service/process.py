@@ -70,7 +70,7 @@ async def _compile(worker: Worker) -> None:
     notice = asyncio.get_running_loop().call_later(
         _SLOW_START_SECONDS, logger.info, "Compiling kernels. Later starts find them in the cache."
     )
-    await abandonable(warm_up, worker.settings)
+    await abandonable(warm_up, worker.settings, worker.state.note_kernel)
     notice.cancel()
     worker.state.compiled = True
     gc.collect()

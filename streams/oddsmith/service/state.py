@@ -32,6 +32,8 @@ class Reading:
 class State:
     started: float = field(default_factory=time.time)
     compiled: bool = False
+    kernels: int = 0
+    """How many were not in the cache, and have been compiled so far."""
     traffic_at: float = field(default_factory=time.time)
     reading: dict[TopicPartition, Reading] = field(default_factory=dict)
     """The partitions that are restored and at work."""
@@ -59,6 +61,9 @@ class State:
     def active(self) -> bool:
         """An event, a label or an update of the counts came lately. Otherwise the roles save their breath."""
         return time.time() - self.traffic_at < _ACTIVE_SECONDS
+
+    def note_kernel(self) -> None:
+        self.kernels += 1
 
     def note_traffic(self) -> None:
         self.traffic_at = time.time()

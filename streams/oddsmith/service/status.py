@@ -40,6 +40,7 @@ def status(worker: Worker) -> dict[str, Any]:
         "uptime": now - state.started,
         "ready": reason is None,
         "unready": reason,
+        "kernels": state.kernels,
         "model": model_number(worker),
         "pin": catalog.pin.number if catalog.pin else None,
         "stale": serving.stale(now) if serving else None,

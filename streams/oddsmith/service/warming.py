@@ -1,7 +1,10 @@
 """Compiling every kernel before a process joins its groups, whose heartbeats would stop meanwhile."""
 
+from collections.abc import Callable
+
 import numpy as np
 import orjson
+from numba.core import event
 
 from oddsmith.kafka.packing import Packed, Rows
 from oddsmith.kafka.records import unpack
@@ -16,7 +19,26 @@ from oddsmith_core.routing import split_counts
 _EVENTS = 600
 
 
-def warm_up(settings: Settings) -> None:
+class _Compilations(event.Listener):
+    def __init__(self, compiled: Callable[[], None]) -> None:
+        self._compiled = compiled
+
+    def on_start(self, _: event.Event) -> None:
+        pass
+
+    def on_end(self, ended: event.Event) -> None:
+        # numba compiles helpers of its own even when all of ours are cached.
+        if ended.data["dispatcher"].py_func.__module__.startswith("oddsmith"):
+            self._compiled()
+
+
+def warm_up(settings: Settings, compiled: Callable[[], None] = lambda: None) -> None:
+    """`compiled` is called for each kernel that was not in the cache."""
+    with event.install_listener("numba:compile", _Compilations(compiled)):
+        _rehearse(settings)
+
+
+def _rehearse(settings: Settings) -> None:
     """Plays a few made-up events through parts of their own, up to a model and scores from it."""
     # Two classes and more take different kernels.
     classes = settings.config().classes[:3]
