@@ -46,6 +46,10 @@ class Calibration:
         spread = score + 1e-3 * (2 * _LEVELS - 1)
         return cls(Normalizer.identity(), spread, spread)
 
+    def probabilities(self, scores: np.ndarray) -> np.ndarray:
+        """One for each row with two classes, and a row for each with more."""
+        return self.normalizer.probabilities(scores[:, 0] if scores.shape[1] == 1 else scores)
+
     def percentiles(self, scores: np.ndarray) -> np.ndarray:
         return 100 * np.interp(scores, self.quantiles, _LEVELS)
 

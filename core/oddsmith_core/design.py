@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from oddsmith_core.jit import kernel
+from oddsmith_core.keys import VALUE_BITS, WORD
 from oddsmith_core.lanes import aligned_zeros, load, prefetch, store, zero
 from oddsmith_core.ragged import Ragged
 from oddsmith_core.rules import Rules
@@ -46,6 +47,8 @@ class Design:
         for each in self._parts:
             _count(each.numbers, counts)
         admitted = counts > (np.partition(counts, -room - 1)[-room - 1] if len(counts) > room else 0)
+        # Most words occur once, and would only let the model learn its examples by heart.
+        admitted &= (counts > 1) | (table.keys >> np.uint64(VALUE_BITS) & np.uint64(3) != WORD)
         admitted[0] = True
         if known is not None:
             admitted |= known.find(table.keys) != ABSENT

@@ -2,16 +2,19 @@
 
 import numpy as np
 
+from oddsmith_core.held_out import HeldOut
 from oddsmith_core.learner import Candidate
 from oddsmith_core.measures import losses
+from oddsmith_core.model import Model
+from oddsmith_core.odds import against_the_rest
 from oddsmith_core.predictor import Predictor
 from oddsmith_core.window import Window, picked
 
-_MOST_ROWS = 5000
+_MOST_ROWS = 4000
 _FEWEST_ROWS = 30
 _STANDARD_ERRORS = 3.0
 _TOLERANCE = 0.02
-"""The share of the live model's loss by which a candidate may be worse."""
+"""By how much a candidate may be worse, as a share of the base rate's loss."""
 
 
 def judge(candidate: Candidate, live: Predictor | None, window: Window) -> tuple[bool, str]:
@@ -21,18 +24,29 @@ def judge(candidate: Candidate, live: Predictor | None, window: Window) -> tuple
     if live is None:
         return True, "It is the first model."
     unseen = sum(map(len, window.after(live.model.position)))
-    judged = np.flatnonzero(candidate.ages <= unseen)[-_MOST_ROWS:]
+    judged = candidate.held_out[int(candidate.held_out.places.searchsorted(-unseen)) :][-_MOST_ROWS:]
     if len(judged) < _FEWEST_ROWS:
         return True, f"Too few examples are new since model {live.model.number} to tell the two apart."
-    rows = picked(window.chunks, len(window) - candidate.ages[judged])
-    weights = candidate.weights[judged] / candidate.weights[judged].sum()
-    theirs = losses(live.probabilities(rows.keys, rows.signals).squeeze(), rows.labels)
-    excess = candidate.losses[judged] - theirs
-    worse, error = weights @ excess, np.linalg.norm(weights * (excess - weights @ excess))
+    rows, weights = picked(window.chunks, len(window) + judged.places), judged.weights / judged.weights.sum()
+    ours = losses(_by_the_folds(candidate.model, judged), rows.labels)
+    theirs = losses(live.probabilities(rows.keys, rows.signals), rows.labels)
+    worse = weights @ (ours - theirs)
+    error = np.linalg.norm(weights * (ours - theirs - worse))
     comparison = (
-        f"a log loss of {weights @ candidate.losses[judged]:.4f} against model {live.model.number}'s "
-        f"{weights @ theirs:.4f}, on {len(judged):,} examples that neither trained on."
+        f"a log loss of {weights @ ours:.4f} against model {live.model.number}'s {weights @ theirs:.4f}, "
+        f"on {len(judged):,} examples that neither trained on."
     )
-    if worse > max(_STANDARD_ERRORS * error, _TOLERANCE * (weights @ theirs)):
+    if worse > max(_STANDARD_ERRORS * error, _TOLERANCE * candidate.figures["base_log_loss"]):
         return False, f"It is clearly worse, with {comparison}"
     return True, f"It has {comparison}"
+
+
+def _by_the_folds(model: Model, rows: HeldOut) -> np.ndarray:
+    """The probabilities that the model's folds give. Forecasts will not do: an earlier model made them."""
+    if len(model.keys) == 1:
+        return model.plain.probabilities(against_the_rest(np.tile(model.weights.T, (len(rows), 1))))
+    scores = model.uninformed(rows.folded)
+    if model.informed is not model.plain:
+        informed = rows.informed + model.blend.slope * (rows.folded - rows.plain)
+        scores = np.where(np.isnan(informed), scores, informed)
+    return model.informed.probabilities(scores)

@@ -1,4 +1,5 @@
-import os, json
+import json
+import os
 
 _K = json.loads(os.environ.get("KNOBS", "{}"))
 

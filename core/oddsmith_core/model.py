@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from oddsmith_core.calibration import Calibration
+from oddsmith_core.odds import outputs_for
 from oddsmith_core.second_stage import Blend
 
 
@@ -28,9 +29,16 @@ class Model:
     """For the second stage."""
 
     def __post_init__(self) -> None:
-        outputs = 1 if len(self.classes) == 2 else len(self.classes)
-        if self.weights.shape != (outputs, len(self.keys)):
+        if self.weights.shape != (outputs_for(len(self.classes)), len(self.keys)):
             raise ValueError("its weights do not fit its keys and classes")
+
+    def uninformed(self, log_odds: np.ndarray) -> np.ndarray:
+        """The scores of events with no signals, from the first stage's log-odds.
+
+        They are those that map to the first stage's own calibrated probabilities, so that one model's
+        probabilities always keep the order of its scores.
+        """
+        return self.informed.normalizer.scores(self.plain.normalizer.log_odds(log_odds))
 
     @property
     def finite(self) -> bool:

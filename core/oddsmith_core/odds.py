@@ -3,6 +3,10 @@
 import numpy as np
 
 
+def outputs_for(classes: int) -> int:
+    return 1 if classes == 2 else classes
+
+
 def sigmoid(log_odds: np.ndarray) -> np.ndarray:
     return 1 / (1 + np.exp(-np.maximum(log_odds, -80)))
 

@@ -22,22 +22,11 @@ class Predictor:
         scores = Numbered(keys.starts, self.table.find(keys.values), values).scores(self.model.weights)
         return against_the_rest(scores.T)
 
-    def scores(self, log_odds: np.ndarray, features: Ragged, signals: Ragged | None) -> np.ndarray:
-        """What the normalizer maps to probabilities.
-
-        With no signals it is the score that maps to the first stage's own calibrated probability, so that
-        one model's probabilities always keep the order of its scores.
-        """
-        model = self.model
-        if signals is None:
-            return model.informed.normalizer.scores(model.plain.normalizer.log_odds(log_odds))
-        return model.blend.scores(log_odds, features, signals)
-
     def probabilities(self, features: Ragged, signals: Ragged) -> np.ndarray:
         """For examples, of which some may have no signals."""
         log_odds, informed = self.first_stage(features), signals.lengths > 0
-        scores = self.scores(log_odds, features, None)
+        scores = self.model.uninformed(log_odds)
         if not informed.all():
             features, signals = features[informed], signals[informed]
-        scores[informed] = self.scores(log_odds[informed], features, signals)
-        return self.model.informed.normalizer.probabilities(scores)
+        scores[informed] = self.model.blend.scores(log_odds[informed], features, signals)
+        return self.model.informed.probabilities(scores)

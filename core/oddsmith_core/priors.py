@@ -1,78 +1,146 @@
 """How strongly the first stage's weights are held to zero, learned from held-out loss.
 
-A feature's precision is a common level times its group's own factor. After a fit, each fold says which way
-its held-out loss would move if a group were held more tightly, and the level and the factors take one short
-step that way. Retrains follow each other closely, so the search costs no fit of its own.
+A feature's precision is a level, one for words and one for all else, times its group's own factor. After a
+fit, each fold says which way its held-out loss would move if a group were held more tightly, and the levels
+and the factors take one short step that way. Retrains follow each other closely, so the search costs no fit
+of its own.
 """
 
 import numpy as np
 
+from oddsmith_core.jit import kernel
 from oddsmith_core.keys import CROSS, VALUE_BITS, WORD
-from oddsmith_core.scgis import Matrix, Problem
 from oddsmith_core.knobs import K
+from oddsmith_core.lanes import load, store
+from oddsmith_core.scgis import Matrix, Problem
+from oddsmith_core.table import KeyTable
+from oddsmith_core.window import FOLDS
 
-_USUAL_LEVEL = np.log(4.0)
+_USUAL_LEVELS = np.log([4.0, K("wl", 0.07)])
+_PULLS = np.array([0.5, 5.0])
+"""How firmly a group is held to its level. A few odd texts make most of the loss, so words' groups more."""
 _INTERCEPT = 0.05
-_LONGEST_STEP = 0.5
 _RANGE = 7.0
+
+
+class Groups:
+    """The groups of some keys, of which the first is `EVERY_EVENT`."""
+
+    def __init__(self, keys: np.ndarray) -> None:
+        table = KeyTable()
+        members = table.add(keys >> np.uint64(VALUE_BITS))
+        order = table.keys.argsort()
+        self.distinct = table.keys[order].astype(np.int64)
+        """Rising."""
+        self.members = order.argsort()[members]
+        """Each key's place among them."""
+        self.wordy = (self.distinct & 3 == WORD).astype(np.intp)
 
 
 class Priors:
     def __init__(self) -> None:
-        self._level = _USUAL_LEVEL
+        self._levels = _USUAL_LEVELS
         self._groups = np.zeros(1, np.int64)
         self._offsets = np.zeros(1)
 
     @property
-    def level(self) -> float:
-        return float(np.exp(self._level))
+    def levels(self) -> dict[str, float]:
+        return dict(zip(("values", "words"), np.exp(self._levels).tolist(), strict=True))
 
-    def precisions(self, groups: np.ndarray) -> np.ndarray:
-        """For distinct, rising groups."""
-        return np.exp(self._level + self._usual(groups) + self._offsets_of(groups)).astype(np.float32)
+    def precisions(self, groups: Groups, factors: np.ndarray) -> np.ndarray:
+        """Of the shape of `factors`, which are from `feature_factors`."""
+        logs = self._levels[groups.wordy] + (groups.distinct & 3 == CROSS) + self._offsets_of(groups)
+        precisions = factors * np.exp(logs).astype(np.float32)[groups.members, None]
+        precisions[:, 0] = _INTERCEPT
+        return precisions
 
-    def step(self, groups: np.ndarray, slopes: np.ndarray, bends: np.ndarray) -> float:
+    def step(self, groups: Groups, slopes: np.ndarray, bends: np.ndarray, longest: float) -> float:
         """Move by the held-out loss's derivatives in each group's log precision. Returns the gain foreseen."""
-        offsets, pull = self._offsets_of(groups), K("pull", 0.5)
-        common = -(slopes.sum() + 0.2 * (self._level - _USUAL_LEVEL)) / (2 * bends.sum() + 1)
-        common = np.clip(common, -_LONGEST_STEP, _LONGEST_STEP)
-        own = np.clip(
-            -(slopes + bends * common + pull * offsets) / (2 * (bends + pull)), -_LONGEST_STEP, _LONGEST_STEP
-        )
-        self._level = float(np.clip(self._level + common, -_RANGE, _RANGE))
-        self._groups, self._offsets = groups, np.clip(offsets + own, -_RANGE, _RANGE)
-        return float(-slopes @ (common + own))
+        offsets, pulls = self._offsets_of(groups), _PULLS[groups.wordy]
+        # The bends leave out how features move together, so Newton's steps are halved.
+        level_slopes = np.bincount(groups.wordy, slopes, 2) + 0.2 * (self._levels - _USUAL_LEVELS)
+        common = np.clip(-level_slopes / (2 * np.bincount(groups.wordy, bends, 2) + 1), -longest, longest)
+        own = -(slopes + bends * common[groups.wordy] + pulls * offsets) / (2 * (bends + pulls))
+        own = np.clip(own, -longest, longest)
+        self._levels = np.clip(self._levels + common, -_RANGE, _RANGE)
+        self._groups, self._offsets = groups.distinct, np.clip(offsets + own, -_RANGE, _RANGE)
+        return float(-slopes @ (common[groups.wordy] + own))
 
-    def _usual(self, groups: np.ndarray) -> np.ndarray:
-        kinds = groups & 3
-        return np.where(kinds == CROSS, K("cross0", 1.0), np.where(kinds == WORD, K("word0", -1.0), 0.0))
-
-    def _offsets_of(self, groups: np.ndarray) -> np.ndarray:
-        places = np.minimum(self._groups.searchsorted(groups), len(self._groups) - 1)
-        return np.where(self._groups[places] == groups, self._offsets[places], 0.0)
+    def _offsets_of(self, groups: Groups) -> np.ndarray:
+        places = np.minimum(self._groups.searchsorted(groups.distinct), len(self._groups) - 1)
+        return np.where(self._groups[places] == groups.distinct, self._offsets[places], 0.0)
 
 
 def feature_factors(
-    keys: np.ndarray, matrix: Matrix, labels: np.ndarray, weights: np.ndarray, outputs: int
+    groups: Groups, matrix: Matrix, labels: np.ndarray, weights: np.ndarray, outputs: int
 ) -> np.ndarray:
     """Each feature's own factor on its precision, of the shape (outputs, features, lanes).
 
     A word that is lopsided between the classes is held loosely, and one that is not, tightly. Each lane
     judges that from its own examples.
     """
-    factors = np.ones((outputs, len(keys), weights.shape[1]), np.float32)
-    words = np.flatnonzero(keys >> np.uint64(VALUE_BITS) & np.uint64(3) == WORD)
-    if len(words) and K("nb", 1):
-        counted = matrix._replace(values=matrix.values[:0])
-        even = Problem(counted, labels, weights, np.zeros((outputs, *weights.shape), np.float32))
-        share = 1 / max(outputs, 2)
-        for output in range(outputs):
-            gaps, curvatures = even.compare(output)
-            totals = curvatures / (share * (1 - share))
-            own = np.maximum(gaps + totals * share, 0)
-            rest = np.maximum(totals - own, 0)
-            rate = (own[0] + 1) / (totals[0] + 2)
-            a = K("nba", 2.0)
-            lean = np.log((own[words] / rate + a) / (rest[words] / (1 - rate) + a))
-            factors[output, words] = 1 / (K("nbf", 0.1) + np.abs(lean) ** K("nbp", 2.0))
+    factors = np.ones((outputs, len(groups.members), weights.shape[1]), np.float32)
+    if groups.wordy.any():
+        words = np.flatnonzero(groups.wordy[groups.members])
+        totals = _weigh(matrix.starts, matrix.rows, np.append(0, words), labels, weights, max(outputs, 2))
+        everything = totals.sum(axis=0)
+        for output, own in enumerate(totals[-outputs:]):
+            rate = (own[0] + 1) / (everything[0] + 2)
+            lean = np.log((own[1:] / rate + 1) / (np.maximum(everything[1:] - own[1:], 0) / (1 - rate) + 1))
+            factors[output, words] = 1 / (0.1 + lean * lean)
     return factors
+
+
+def held_out_derivatives(
+    held_out: Problem, groups: Groups, weights: np.ndarray, precisions: np.ndarray, curvatures: np.ndarray
+) -> np.ndarray:
+    """For each group: the held-out loss's slope and bend in its log precision, and the loss that it saves.
+
+    In each fold's lane, `held_out` weighs only that fold's own examples.
+    """
+    sums = np.zeros((3, len(groups.distinct)))
+    for output in range(len(weights)):
+        gaps, bends = held_out.compare(output)
+        _derive(groups.members, weights[output], precisions[output], curvatures[output], gaps, bends, sums)
+    return sums
+
+
+@kernel
+def _weigh(
+    starts: np.ndarray,
+    rows: np.ndarray,
+    chosen: np.ndarray,
+    labels: np.ndarray,
+    weights: np.ndarray,
+    classes: int,
+) -> np.ndarray:
+    """The weight of each class among the examples that have each chosen feature, by lane."""
+    totals = np.zeros((classes * len(chosen), weights.shape[1]), np.float32)
+    for i, feature in enumerate(chosen):
+        for k in range(np.uint64(starts[feature]), np.uint64(starts[feature + 1])):
+            at = labels[rows[k]] * len(chosen) + i
+            store(totals, at, load(totals, at) + load(weights, rows[k]))
+    return totals.reshape(classes, len(chosen), weights.shape[1])
+
+
+@kernel
+def _derive(
+    members: np.ndarray,
+    weights: np.ndarray,
+    precisions: np.ndarray,
+    curvatures: np.ndarray,
+    gaps: np.ndarray,
+    bends: np.ndarray,
+    sums: np.ndarray,
+) -> None:
+    for i in range(1, len(members)):
+        slope = bend = saved = 0.0
+        for lane in range(1, 1 + FOLDS):
+            weight = weights[i, lane]
+            shrinkage = weight * precisions[i, lane] / (precisions[i, lane] + curvatures[i, lane])
+            slope += gaps[i, lane] * shrinkage
+            bend += bends[i, lane] * shrinkage**2
+            saved += weight * (gaps[i, lane] + bends[i, lane] * weight / 2)
+        sums[0, members[i]] += slope
+        sums[1, members[i]] += bend
+        sums[2, members[i]] += saved

@@ -30,7 +30,7 @@ def strongest(
     rows, numbers = np.repeat(np.arange(len(keys)), keys.lengths), predictor.table.find(keys.values)
     weights = model.weights[choices[rows], numbers] * (numbers != ABSENT) * (values if len(values) else 1)
     found = np.zeros(len(rows), REASON)
-    found["effect"] = weights * (1 if signals is None else model.blend.weights[0, 0])
+    found["effect"] = weights * (1 if signals is None else model.blend.slope)
     found["key"], found["groups"] = keys.values, ALONE
     groups = (keys.values >> np.uint64(VALUE_BITS)).astype(np.int64)
     found["effect"][groups == CROSS] = 0

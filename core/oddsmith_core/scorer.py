@@ -32,13 +32,13 @@ class Scorer:
         """The scored records, as JSON. `values` are the records that the events were read from."""
         return self._records(events, scored, values, self.config.reasons)
 
-    def explain(self, value: bytes, now: float, count: int) -> dict[str, Any]:
+    def explain(self, value: bytes, now: float, count: int, stale: bool = False) -> dict[str, Any]:
         """One event's scored record, with up to `count` reasons. Raises `ValueError` if it is unreadable."""
         values = Ragged.from_bytes([value])
         events, rejections = self.reader.events(values)
         if not len(events):
             raise ValueError(rejections[0].detail)
-        scored = self._score(events, now, False, count)
+        scored = self._score(events, now, stale, count)
         return orjson.loads(self._records(events, scored, values, count).values.data)
 
     def _score(self, events: Events, now: float, stale: bool, reasons: int) -> Scored:
@@ -50,27 +50,33 @@ class Scorer:
             headers["expected"] = headers["probability"] = np.nan
             return Scored.blank(evidence.pack(headers, events.features, None), classes)
 
-        model, rows = predictor.model, np.arange(count)
-        log_odds = predictor.first_stage(events.features)
-        signals = None if stale else read_signals(self.counts, events.features, log_odds, now, model.unit)
-        scores = predictor.scores(log_odds, events.features, signals)
-        probabilities = model.informed.normalizer.probabilities(scores)
-        choices = scores.argmax(axis=1)
-        calibration, ranked = (model.plain, log_odds) if stale else (model.informed, scores)
-        ranked, rate = ranked[rows, choices], self.config.false_positive_rate
-
-        headers["model"], headers["probability"] = model.number, probabilities[rows, choices]
-        headers["expected"], headers["choice"] = (
-            (sigmoid(log_odds[:, 0]), 1) if classes == 2 else (np.nan, choices)
-        )
+        model, features = predictor.model, events.features
+        log_odds = predictor.first_stage(features)
+        if stale:
+            signals, scores, calibration, ranked = None, model.uninformed(log_odds), model.plain, log_odds
+        else:
+            signals = read_signals(self.counts, features, log_odds, now, model.unit)
+            scores = ranked = model.blend.scores(log_odds, features, signals)
+            calibration = model.informed
+        probabilities, choices = model.informed.probabilities(scores), scores.argmax(axis=1)
+        headers["model"] = model.number
+        if classes == 2:
+            scores, ranked = scores[:, 0], ranked[:, 0]
+            headers["expected"] = sigmoid(log_odds[:, 0])
+            headers["probability"], headers["choice"] = probabilities, 1
+        else:
+            scores, ranked = scores.max(axis=1), ranked.max(axis=1)
+            headers["expected"] = np.nan
+            headers["probability"], headers["choice"] = probabilities.max(axis=1), choices
+        rate = self.config.false_positive_rate
         return Scored(
-            evidence.pack(headers, events.features, signals),
-            probabilities[:, 0] if classes == 2 else probabilities,
-            scores[rows, choices],
+            evidence.pack(headers, features, signals),
+            probabilities,
+            scores,
             calibration.percentiles(ranked),
             ranked > (np.inf if rate is None else calibration.threshold(rate)),
             np.full(count, model.number),
-            strongest(predictor, events.features, signals, choices, reasons),
+            strongest(predictor, features, signals, choices, reasons),
         )
 
     def _records(self, events: Events, scored: Scored, values: Ragged, reasons: int) -> Ragged:

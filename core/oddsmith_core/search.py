@@ -14,15 +14,19 @@ from oddsmith_core.keys import SIZE, VALUE_BITS, group_of, mix
 from oddsmith_core.odds import sigmoid, targets
 from oddsmith_core.rules import DOUBLING, Rule, slot_of, slot_table
 from oddsmith_core.window import Rows
-from oddsmith_core.knobs import K
 
-ROWS = 100_000
-"""The most examples that a search reads."""
+_MOST_ROWS = 100_000
 _WORK = 24_000_000
 """Pairs times examples."""
 _MOST_SIDES = 40
 _MOST_CLASSES = 3
 _PRECISIONS = np.array([2.0, 12.0, 80.0], np.float32)
+
+
+def rows_to_read(sample: Rows) -> int:
+    """How many examples like these a search can afford."""
+    keys = len(sample.keys.values) // len(sample) + 1
+    return min(2 * _WORK // min(keys, _MOST_SIDES) ** 2, _WORK // (10 * keys) + 1, _MOST_ROWS)
 
 
 def promising_rules(
@@ -36,17 +40,15 @@ def promising_rules(
     # Two fields can matter together and not alone, so the weaker ones take turns.
     weaker = np.random.default_rng(seed).permutation(usable[_MOST_SIDES // 2 :]).tolist()
     sides = sorted(usable[: _MOST_SIDES // 2] + weaker[: _MOST_SIDES // 2])
-    shifts = [K("xshift", DOUBLING) * (group & 3 == SIZE) for group in sides]
+    shifts = [DOUBLING * (group & 3 == SIZE) for group in sides]
     candidates = {
         rule: (i, j)
         for i, j in combinations(range(len(sides)), 2)
         if sides[i] >> 2 != sides[j] >> 2
         and (rule := Rule(sides[i], shifts[i], sides[j], shifts[j])) not in taken
     }
-    if not candidates:
+    if not candidates or not rows.weights.any():
         return []
-    first = max(len(rows) - _WORK // len(candidates), 0)
-    rows, log_odds = rows[first:], log_odds[first:]
     codes = _codes(rows.keys.starts, rows.keys.values, slot_table(sides), np.array(shifts, np.uint64))
     positive = targets(rows.labels, log_odds.shape[1])
     gains = np.zeros(len(candidates))

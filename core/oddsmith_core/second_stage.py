@@ -15,16 +15,18 @@ from threadpoolctl import ThreadpoolController
 
 from oddsmith_core.jit import kernel
 from oddsmith_core.keys import VALUE_BITS, group_of
+from oddsmith_core.knobs import K
 from oddsmith_core.odds import sigmoid, targets
 from oddsmith_core.ragged import Ragged
 from oddsmith_core.rules import run_end, slot_of, slot_table
 from oddsmith_core.signals import STATISTICS, STEP, SURPRISE
 from oddsmith_core.window import FOLDS, Rows
-from oddsmith_core.knobs import K
 
 _OWN_FROM = 3
 """Weights come in rows of eight: the slope and the intercept, all traffic, any group, then chosen groups."""
 _MOST_GROUPS = K("groups", 32)
+_MOST_INPUTS = K("inputs", 10_000_000)
+_MOST_ROWS = 100_000
 _HESSIAN_ROWS = 3000
 _LOSS_PER_GROUP = K("lpg", 50.0)
 """A group gets weights of its own for each this much of information in the labels."""
@@ -43,6 +45,11 @@ class Blend:
         weights = np.zeros((_OWN_FROM, STATISTICS), np.float32)
         weights[0, 0] = weights[1, SURPRISE] = 1
         return cls(np.zeros(0, np.int64), weights)
+
+    @property
+    def slope(self) -> float:
+        """The weight of the first stage's log-odds."""
+        return float(self.weights[0, 0])
 
     @cached_property
     def _slots(self) -> np.ndarray:
@@ -64,8 +71,11 @@ class Blend:
         effects = self.effects(keys, signals, log_odds.shape[1])
         if log_odds.shape[1] == 1 and len(effects):
             effects = np.add.reduceat(effects, signals.starts[:-1])
-        slope, intercept = self.weights[0, :2].tolist()
-        return slope * log_odds.astype(np.float64) + intercept + effects.reshape(log_odds.shape)
+        return (
+            self.slope * log_odds.astype(np.float64)
+            + float(self.weights[0, 1])
+            + effects.reshape(log_odds.shape)
+        )
 
 
 class SecondStage:
@@ -149,6 +159,12 @@ class SecondStage:
         self._precisions = np.clip(
             (np.maximum(determined, 0) + a) / (squares + a / usual / K("hyper2", 4)), 1, 1e6
         )
+
+
+def rows_to_fit(sample: Rows, outputs: int) -> int:
+    """How many examples like these a fit has room for."""
+    words = 0 if outputs > 1 else min(len(sample.signals.values) // len(sample), _MOST_GROUPS)
+    return min(_MOST_INPUTS // (outputs * STATISTICS * (_OWN_FROM + words)), _MOST_ROWS)
 
 
 @cache

@@ -9,6 +9,7 @@ import numpy as np
 from oddsmith_core.batches import NO_LABEL, Batch, Examples
 from oddsmith_core.config import Config
 from oddsmith_core.evidence import headers_of, keys_of, signals_of
+from oddsmith_core.odds import outputs_for
 from oddsmith_core.ragged import Ragged
 
 FOLDS = 5
@@ -31,6 +32,8 @@ class Rows(Batch):
     folds: np.ndarray
     positions: np.ndarray
     """Of the record that brought each row."""
+    forecasts: np.ndarray
+    """The first stage's log-odds just before it learned from each row, which it fills in; or NaN."""
     keys: Ragged
     signals: Ragged
 
@@ -64,6 +67,12 @@ def picked(chunks: Sequence[Rows], indices: np.ndarray) -> Rows:
 def newest(chunks: Sequence[Rows], count: int) -> Rows:
     total = sum(map(len, chunks))
     return picked(chunks, np.arange(max(total - count, 0), total))
+
+
+def spread(chunks: Sequence[Rows], count: int) -> Rows:
+    """At most `count` rows, evenly spaced and ending with the newest."""
+    total = sum(map(len, chunks))
+    return picked(chunks, np.arange(total - 1, -1, -(total // count + 1))[::-1])
 
 
 class Window:
@@ -127,15 +136,19 @@ class Window:
     def _revise(self, examples: Examples) -> np.ndarray:
         """Drop the rows that these examples replace, and say which of them stand."""
         revised = np.unique(examples.ids[examples.revisions > 0])
-        for index, chunk in enumerate(list(self._chunks)):
-            replaced = revised.take(revised.searchsorted(chunk.ids), mode="clip") == chunk.ids
-            if replaced.any():
-                self._chunks[index] = chunk[~replaced]
-        self._chunks = deque(chunk for chunk in self._chunks if len(chunk))
+        ids = np.concatenate([*(chunk.ids for chunk in self._chunks), examples.ids])
+        revisions = np.append(np.zeros(self._rows, np.uint8), examples.revisions)
+        stands = np.append(np.ones(self._rows, np.bool_), examples.labels != NO_LABEL)
+        # A revision replaces the example before it among those with its id.
+        touched = np.flatnonzero(revised.take(revised.searchsorted(ids), mode="clip") == ids)
+        touched = touched[ids[touched].argsort(kind="stable")]
+        earlier, later = touched[:-1], touched[1:]
+        stands[earlier[(ids[earlier] == ids[later]) & (revisions[later] > 0)]] = False
+        *old, new = np.split(stands, np.cumsum([len(chunk) for chunk in self._chunks], dtype=np.int64))
+        pairs = zip(self._chunks, old, strict=True)
+        self._chunks = deque(chunk if kept.all() else chunk[kept] for chunk, kept in pairs if kept.any())
         self._rows = sum(map(len, self._chunks))
-        last = np.zeros(len(examples), np.bool_)
-        last[len(examples) - 1 - np.unique(examples.ids[::-1], return_index=True)[1]] = True
-        return (last | ~np.isin(examples.ids, revised)) & (examples.labels != NO_LABEL)
+        return new
 
     def _append(self, examples: Examples, positions: np.ndarray) -> None:
         evidence = examples.evidence
@@ -148,6 +161,7 @@ class Window:
             examples.audited.copy(),
             self._next_folds(len(examples)),
             positions,
+            np.full((len(examples), outputs_for(len(self._config.classes))), np.nan, np.float32),
             keys_of(evidence),
             signals_of(evidence),
         )

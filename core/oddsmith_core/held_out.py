@@ -1,0 +1,73 @@
+"""The recent examples on which the second stage and the normalizers are fitted, with held-out scores.
+
+Every example has a score from the fold that left it out. That fold has trained on later blocks, which serving
+never has, so it is too sure of itself where traffic drifts. Where the example also has a forecast, made just
+before it was learned from, that takes its place.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from oddsmith_core.batches import Batch
+from oddsmith_core.odds import log_losses
+from oddsmith_core.window import Rows, joined, picked
+
+_YOUNG = 0.3
+"""Forecasts for this first share of all examples came from models unlike the present one."""
+
+
+@dataclass(frozen=True)
+class HeldOut(Batch):
+    places: np.ndarray
+    """Among all the examples that have come."""
+    labels: np.ndarray
+    weights: np.ndarray
+    counts: np.ndarray
+    """How many events each stands for."""
+    folds: np.ndarray
+    folded: np.ndarray
+    """The first stage's log-odds by the folds alone."""
+    plain: np.ndarray
+    informed: np.ndarray
+    """The second stage's, or NaN."""
+
+
+def hold_out(
+    chunks: Sequence[Rows], folded: np.ndarray, arrived: int, unit: float, by_audits: bool, room: int
+) -> tuple[HeldOut, Rows]:
+    """About `room` of the rows of `chunks`, which are the last of the `arrived` examples."""
+    first = arrived - len(folded)
+    plain = joined(chunks, "forecasts")
+    plain[: max(int(_YOUNG * arrived) - first, 0)] = np.nan
+    plain = np.where(np.isnan(plain), folded, plain).astype(np.float32)
+    usable = np.flatnonzero((joined(chunks, "weights") > 0) & (joined(chunks, "audited") | (not by_audits)))
+    thinning = np.ones(len(usable))
+    if len(usable) > room:
+        misses = 1 - np.exp(-log_losses(plain[usable], joined(chunks, "labels")[usable]))
+        kept, thinning = _thin(misses, room, np.random.default_rng(arrived))
+        usable = usable[kept]
+    rows, plain = picked(chunks, usable), plain[usable]
+    weights, counts = rows.weights / unit * thinning, rows.boosts * thinning
+    unknown = np.full_like(plain, np.nan)
+    return HeldOut(
+        first + usable, rows.labels, weights, counts, rows.folds, folded[usable], plain, unknown
+    ), rows
+
+
+def _thin(misses: np.ndarray, room: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """About `room` recent rows, and how many each stands for.
+
+    Where most examples are easy, as with rare clicks, a longer span is taken and its easy rows are thinned.
+    """
+    first = max(len(misses) - int(room / np.clip(4 * misses[-4 * room :].mean(), 0.01, 1)), 0)
+    worth = misses[first:] + misses[first:].mean() / 2 + 1e-9
+    if len(worth) <= room:
+        return np.arange(first, len(misses)), np.ones(len(worth))
+    scale = room / worth.sum()
+    for _ in range(4):
+        scale *= room / np.minimum(scale * worth, 1).sum()
+    chances = np.minimum(scale * worth, 1)
+    kept = np.flatnonzero(random.random(len(chances)) < chances)
+    return first + kept, 1 / chances[kept]

@@ -1,0 +1,49 @@
+"""Which rules the first stage uses: coarser sizes, the crosses that users name, and those that are found."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from oddsmith_core import search
+from oddsmith_core.keys import SIZE, VALUE_BITS
+from oddsmith_core.knobs import K
+from oddsmith_core.rules import DOUBLING, Rule, Rules, named_rules
+from oddsmith_core.window import Rows
+
+_SHIFTS = K("shifts", (DOUBLING, DOUBLING + 2))
+_MOST_SIZES = 64
+_MOST_CROSSES = K("crosses", 12)
+_MOST_ADDED = 4
+"""Crosses overlap, so a search adds few, and the next one sees what they left."""
+_LEAST_GAIN = K("least", 5.0)
+
+
+class Rulebook:
+    def __init__(self, named: tuple[tuple[str, str], ...]) -> None:
+        self.rules = Rules(())
+        self._named = named
+        self._fixed: list[Rule] = []
+        self._found: list[Rule] = []
+
+    def survey(self, rows: Rows) -> None:
+        """Take up the rules that follow from which groups these rows have."""
+        present, counts = np.unique(rows.keys.values >> np.uint64(VALUE_BITS), return_counts=True)
+        commonest = present[np.argsort(-counts, kind="stable")].tolist()
+        sizes = sorted([group for group in commonest if group & 3 == SIZE][:_MOST_SIZES])
+        self._fixed = [Rule(group, shift) for group in sizes for shift in _SHIFTS]
+        self._fixed += named_rules(self._named, set(commonest))
+        self._compile()
+
+    def search(self, rows: Rows, log_odds: np.ndarray, strengths: Mapping[int, float], seed: int) -> None:
+        """Add the crosses that best mend these held-out log-odds, and drop those that no longer help."""
+        ranked = search.promising_rules(rows, log_odds, strengths, self.rules.rules, seed)
+        added = [rule for gain, rule in ranked[:_MOST_ADDED] if gain > _LEAST_GAIN]
+        kept = [rule for rule in self._found if strengths.get(rule.group, 0) > 0]
+        kept.sort(key=lambda rule: -strengths[rule.group])
+        self._found = (kept[: _MOST_CROSSES - min(len(added), 2)] + added)[:_MOST_CROSSES]
+        self._compile()
+
+    def _compile(self) -> None:
+        rules = tuple(dict.fromkeys(self._fixed + self._found))
+        if set(rules) != set(self.rules.rules):
+            self.rules = Rules(rules)
