@@ -1,5 +1,6 @@
 """Rows of feature keys, turned into one column for each field."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -53,9 +54,9 @@ class Column:
 
     @cached_property
     def ranks(self) -> np.ndarray:
-        """Of a number: its rank, which float32 holds exactly, and -1 where there is none."""
+        """Of a number: how many rows have a smaller one, and -1 where there is none."""
         assert self.numbers is not None
-        return np.where(np.isnan(self.numbers), -1, np.unique(self.numbers, return_inverse=True)[1])
+        return np.where(np.isnan(self.numbers), -1, np.sort(self.numbers).searchsorted(self.numbers))
 
     @cached_property
     def levels(self) -> np.ndarray:
@@ -108,6 +109,9 @@ class Table:
 def columns_of(features: Ragged, names: Mapping[int, str]) -> tuple[list[Column], int]:
     """The fullest fields, in the order of `names`, and how many others there are."""
     named = {group >> 2: name for group, name in names.items()}
+    # Very long names were cut short, and may have become alike.
+    uses = Counter(named.values())
+    named = {field: name if uses[name] == 1 else f"{name}#{field:06x}" for field, name in named.items()}
     places = {field: place for place, field in enumerate(named)}
     found = sorted(_by_field(features), key=lambda each: -np.count_nonzero(np.diff(each[1])))
     kept = sorted(found[:MOST_FIELDS], key=lambda each: places.get(each[0], len(places)))
