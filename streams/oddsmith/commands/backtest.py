@@ -11,6 +11,7 @@ import click
 from oddsmith.errors import UserError
 from oddsmith.inputs import progress_bar, read_file, with_file
 from oddsmith.settings import Settings, with_settings
+from oddsmith.text import printable
 
 if TYPE_CHECKING:
     from oddsmith.backtest.summary import Summary
@@ -71,7 +72,7 @@ def command(
     else:
         _print(summary, source.name, to_error=_STANDARD_OUTPUT in (scores, report))
     for warning in summary.warnings:
-        click.echo(f"Warning: {_printable(warning)}", err=True)
+        click.echo(f"Warning: {printable(warning)}", err=True)
     if report and report != _STANDARD_OUTPUT:
         click.echo(f"The report is in {report}", err=True)
 
@@ -101,13 +102,8 @@ def _print(summary: "Summary", name: str, to_error: bool) -> None:
     )
     for line in summary.lines:
         table.add_row(*line)
-    console.print(f"{_printable(name)}: {summary.headline}")
+    console.print(f"{printable(name)}: {summary.headline}")
     if summary.lines:
         console.print("", table)
     if strongest := [each["field"] for each in summary.figures["fields"][:5]]:
-        console.print(f"\nStrongest fields: {_printable(', '.join(strongest))}")
-
-
-def _printable(text: str) -> str:
-    """Names come from the file, and must not steer the terminal."""
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+        console.print(f"\nStrongest fields: {printable(', '.join(strongest))}")
