@@ -29,8 +29,8 @@ from oddsmith_core.window import FOLDS, Rows, joined, newest, spread
 
 _PACED_LANES = (0, 1 + FOLDS, 2 + FOLDS)
 _MOST_WEIGHTS = 1 << 21
-_MOST_FEATURES = 1 << 19
-_SURVEYED_ROWS = 2000
+_MOST_FEATURES = 1 << K("room", 17)
+_SURVEYED_ROWS = 1000
 _TOLERANCE = K("tol", 2e-3)
 """A sweep that gains less than this share of the loss's curvature is the last."""
 
@@ -64,7 +64,8 @@ class FirstStage:
         self.unit = float(joined(chunks, "weights").sum(dtype=np.float64) / joined(chunks, "boosts").sum())
         self._unsearched += new
         self.recency.settle()
-        self.rulebook.survey(spread(chunks, _SURVEYED_ROWS))
+        rarer = count - int(np.bincount(joined(chunks, "labels")).max())
+        self.rulebook.survey(spread(chunks, _SURVEYED_ROWS), rarer)
         if new <= count / 2:
             if self._unsearched > count / 4:
                 self._search(chunks)
@@ -77,7 +78,7 @@ class FirstStage:
     def update(self, chunks: Sequence[Rows]) -> np.ndarray:
         """Learn from new rows alone. Returns their folds' held-out log-odds."""
         known = len(self._table)
-        room = max(2 * self._room - known, 0) // 4
+        room = max(2 * self._room - known, 0) // 8
         design = Design([chunk.keys for chunk in chunks], self.rulebook.rules, room, self._table)
         labels, folds = joined(chunks, "labels"), joined(chunks, "folds")
         weights = _lane_weights(joined(chunks, "weights") / np.float32(self.unit), folds, self._newest_paces)
@@ -95,7 +96,7 @@ class FirstStage:
         scores = design.scores(start)
         self._note_forecasts(chunks, scores)
         problem, moves = Problem(design.matrix, labels, weights, scores), np.zeros_like(start)
-        curvatures = self._converge(problem, moves, precisions, most=K("usweeps", 2))
+        curvatures = self._converge(problem, moves, precisions, most=K("usweeps", 1))
         self._weights[:, places], self._precisions[:, places] = start + moves, precisions + curvatures
         self._learned, self._unsearched = self._learned + len(labels), self._unsearched + len(labels)
         return _held_out(problem.scores(), folds)

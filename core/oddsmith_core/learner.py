@@ -18,9 +18,9 @@ from oddsmith_core.rules import ALONE
 from oddsmith_core.second_stage import Blend, SecondStage, rows_to_fit
 from oddsmith_core.window import Rows, Window
 
-_CHEAP_WINDOW = K("cheap", 1_000_000)
-"""Up to this many features in all, every retrain sweeps the whole window."""
-_MOST_UNSWEPT = K("unswept", 0.35)
+_SMALL_WINDOW = K("cheap", 10_000)
+"""Up to this many examples, every retrain sweeps the whole window."""
+_MOST_UNSWEPT = K("unswept", 0.5)
 """The share of a large window that may come in by updates before all of it is swept again."""
 _JUDGED_ROWS = 100_000
 _NEWEST_SHARE = 0.05
@@ -54,8 +54,8 @@ class Learner:
         # Users mostly report mistakes. So given enough audit labels, only those say how likely things are.
         audits = np.concatenate([chunk.labels[chunk.audited & (chunk.weights > 0)] for chunk in chunks])
         by_audits = _has_both(audits, _ENOUGH_AUDITS)
-        work = sum(len(chunk.keys.values) for chunk in chunks) / _CHEAP_WINDOW
-        thorough |= work <= 1 or self._unswept >= min(_NEWEST_SHARE * work, _MOST_UNSWEPT) * len(window)
+        size = len(window) / _SMALL_WINDOW
+        thorough |= size <= 1 or self._unswept >= min(_NEWEST_SHARE * size**2, _MOST_UNSWEPT) * len(window)
         thorough |= not 0 < new <= len(window) / 4 or by_audits != self._by_audits
         # Signals begin with the first model, and come back after a backlog.
         thorough |= not self._blended and any(len(chunk.signals.values) for chunk in new_chunks)

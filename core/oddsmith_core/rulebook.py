@@ -11,6 +11,8 @@ from oddsmith_core.rules import DOUBLING, Rule, Rules, named_rules
 from oddsmith_core.window import Rows
 
 _SHIFTS = K("shifts", (DOUBLING, DOUBLING + 2))
+_ENOUGH_FOR_FINE = K("fine", 10_000)
+"""With this many examples outside the commonest class, fine sizes need no coarser ones to lean on."""
 _MOST_SIZES = 64
 _MOST_CROSSES = K("crosses", 12)
 _MOST_ADDED = 4
@@ -25,12 +27,12 @@ class Rulebook:
         self._fixed: list[Rule] = []
         self._found: list[Rule] = []
 
-    def survey(self, rows: Rows) -> None:
-        """Take up the rules that follow from which groups these rows have."""
+    def survey(self, rows: Rows, rarer: int) -> None:
+        """Take up the rules for the groups that these rows have. `rarer` examples lack the commonest class."""
         present, counts = np.unique(rows.keys.values >> np.uint64(VALUE_BITS), return_counts=True)
         commonest = present[np.argsort(-counts, kind="stable")].tolist()
         sizes = sorted([group for group in commonest if group & 3 == SIZE][:_MOST_SIZES])
-        self._fixed = [Rule(group, shift) for group in sizes for shift in _SHIFTS]
+        self._fixed = [Rule(group, shift) for group in sizes for shift in _SHIFTS if rarer < _ENOUGH_FOR_FINE]
         self._fixed += named_rules(self._named, set(commonest))
         self._compile()
 

@@ -18,6 +18,7 @@ DOUBLING = 2
 _MOST_VALUES = 16
 """How many of a group's values enter a cross."""
 _PLACES = 1 << 12
+_ONE, _ODD = np.uint64(1), np.uint64(0x9E3779B97F4A7C15)
 
 
 class Rule(NamedTuple):
@@ -50,9 +51,13 @@ class Rules:
         self.rules = tuple(rules)
         groups = sorted({group for rule in rules for group in (rule.first, rule.second)} - {ALONE})
         self._slots = slot_table(groups)
-        number = {ALONE: ALONE} | {group: slot for slot, group in enumerate(groups)}
-        plans = [(number[r.first], r.first_shift, number[r.second], r.second_shift, r.group) for r in rules]
-        self._plans = np.array(plans, np.int64).reshape(-1, 5)
+        slots = {group: slot for slot, group in enumerate(groups, 1)}
+        plans = []
+        for rule in rules:
+            # A group alone is crossed with itself, value by value.
+            first, second = rule[:2], rule[:2] if rule.second == ALONE else rule[2:]
+            plans.append((slots[first[0]], first[1], slots[second[0]], second[1], rule.group << VALUE_BITS))
+        self._plans = np.array(plans, np.uint64).reshape(-1, 5)
 
     def expand(self, features: Ragged) -> tuple[Ragged, np.ndarray]:
         """Each event's keys with `EVERY_EVENT` and the rules' keys, and a value for each.
@@ -60,9 +65,9 @@ class Rules:
         The `n` keys that an event has of one group are each worth `1 / sqrt(n)`, so that a long text speaks
         no louder than a short one. The values are empty where all are 1.
         """
-        room = len(features.values) + len(features) * (1 + len(self.rules))
+        room = len(features.values) + len(features) * (1 + len(self.rules)) + _MOST_VALUES**2
         starts = np.zeros(len(features) + 1, np.int64)
-        keys = np.empty(room + _MOST_VALUES**2, np.uint64)
+        keys = np.empty(room, np.uint64)
         while not _expand(features.starts, features.values, self._slots, self._plans, starts, keys):
             keys = np.empty(2 * len(keys), np.uint64)
         keys = keys[: starts[-1]]
@@ -99,6 +104,11 @@ def run_end(keys: np.ndarray, at: int, end: int) -> int:
     return at
 
 
+@inline
+def _crossed(group: np.uint64, left: np.uint64, right: np.uint64) -> np.uint64:
+    return group | mix(left * _ODD + right) & VALUE_MASK
+
+
 @kernel
 def _expand(
     starts: np.ndarray,
@@ -109,52 +119,52 @@ def _expand(
     new_keys: np.ndarray,
 ) -> bool:
     """False if `new_keys` is too short."""
-    # For each slot: the row that last had it, and where. The last stands for `ALONE`.
-    runs = np.zeros((2 * len(plans) + 1, 3), np.int64)
-    out = 0
+    # Where each slot's keys end in this row, and how many they are. Slots count from 1, and 0 takes the rest.
+    ends, counts = np.zeros((2, 2 * len(plans) + 1), np.uint64)
+    out = np.uint64(0)
     for row in range(1, len(starts)):
-        at, end = starts[row - 1], starts[row]
-        if out + 1 + end - at > len(new_keys):
+        if out + starts[row] - starts[row - 1] + len(plans) >= len(new_keys):
             return False
         new_keys[out] = EVERY_EVENT
-        out += 1
-        for k in range(end - at):
-            new_keys[np.uint64(out + k)] = keys[np.uint64(at + k)]
-        out += end - at
-        while len(plans) and at < end:
-            stop = run_end(keys, at, end)
-            slot = slot_of(slots, group_of(keys[np.uint64(at)]))
-            if slot >= 0:
-                runs[slot, 0], runs[slot, 1], runs[slot, 2] = row, at, min(stop, at + _MOST_VALUES)
-            at = stop
-        runs[ALONE, 0], runs[ALONE, 2] = row, 1
+        out += _ONE
+        counts[:] = 0
+        for k in range(np.uint64(starts[row - 1]), np.uint64(starts[row])):
+            new_keys[out] = keys[k]
+            out += _ONE
+            if len(plans):
+                slot = np.uint64(slot_of(slots, group_of(keys[k])) + 1)
+                ends[slot], counts[slot] = k, counts[slot] + _ONE
         for plan in range(len(plans)):
-            a, b = plans[plan, 0], plans[plan, 2]
-            if runs[a, 0] != row or runs[b, 0] != row:
+            a, a_shift, b, b_shift = plans[plan, 0], plans[plan, 1], plans[plan, 2], plans[plan, 3]
+            group, made = plans[plan, 4], out
+            if counts[a] == 1 and counts[b] == 1:
+                new_keys[out] = _crossed(group, keys[ends[a]] >> a_shift, keys[ends[b]] >> b_shift)
+                out += _ONE
                 continue
-            if out + _MOST_VALUES**2 > len(new_keys):
+            if out + _MOST_VALUES**2 + len(plans) > len(new_keys):
                 return False
-            group, made = np.uint64(plans[plan, 4] << VALUE_BITS), out
-            for i in range(runs[a, 1], runs[a, 2]):
-                left = mix(keys[np.uint64(i)] >> np.uint64(plans[plan, 1]))
-                for j in range(runs[b, 1], runs[b, 2]):
-                    right = np.uint64(0) if b == ALONE else keys[np.uint64(j)] >> np.uint64(plans[plan, 3])
-                    key = group | mix(left + right) & VALUE_MASK
+            for i in range(min(counts[a], np.uint64(_MOST_VALUES))):
+                for j in range(
+                    i if a == b else np.uint64(0),
+                    i + _ONE if a == b else min(counts[b], np.uint64(_MOST_VALUES)),
+                ):
+                    new_keys[out] = _crossed(
+                        group, keys[ends[a] - i] >> a_shift, keys[ends[b] - j] >> b_shift
+                    )
                     # Two sizes of a list may fall in one coarser step.
                     repeated = False
                     for earlier in range(made, out):
-                        repeated |= new_keys[earlier] == key
-                    new_keys[np.uint64(out)] = key
-                    out += not repeated
+                        repeated |= new_keys[earlier] == new_keys[out]
+                    out += np.uint64(not repeated)
         new_starts[row] = out
     return True
 
 
 @kernel
 def _values(starts: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    repeats = 0
-    for k in range(1, len(keys)):
-        repeats += (keys[k] ^ keys[k - 1]) >> np.uint64(VALUE_BITS) == 0
+    repeats, later = False, keys[1:]
+    for k in range(len(later)):
+        repeats |= keys[k] ^ later[k] <= VALUE_MASK
     values = np.empty(len(keys) if repeats else 0, np.float32)
     for row in range(len(starts) - 1 if repeats else 0):
         at = starts[row]

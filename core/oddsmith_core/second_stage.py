@@ -8,10 +8,9 @@ With many classes there is one row for each example and class, that class agains
 """
 
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from oddsmith_core.jit import kernel
 from oddsmith_core.keys import VALUE_BITS, group_of
@@ -101,8 +100,7 @@ class SecondStage:
         _fill(starts, rows.signals.values.view(np.int8).reshape(-1, STATISTICS), slots, inputs)
         inputs[:, 0, 0], inputs[:, 0, 1] = log_odds.ravel(), 1
         by_lane = weights * (folds != np.arange(-1, FOLDS)[:, None])
-        with _libraries().limit(limits=1, user_api="blas"):
-            scores = self._newton(inputs.reshape(len(inputs), -1), positive.astype(np.float32), by_lane)
+        scores = self._newton(inputs.reshape(len(inputs), -1), positive.astype(np.float32), by_lane)
         self.blend = Blend(self.blend.groups, self._lanes[:, :, 0].astype(np.float32))
         return scores[1 + folds, np.arange(len(folds))].reshape(log_odds.shape)
 
@@ -165,11 +163,6 @@ def rows_to_fit(sample: Rows, outputs: int) -> int:
     """How many examples like these a fit has room for."""
     words = 0 if outputs > 1 else min(len(sample.signals.values) // len(sample), _MOST_GROUPS)
     return min(_MOST_INPUTS // (outputs * STATISTICS * (_OWN_FROM + words)), _MOST_ROWS)
-
-
-@cache
-def _libraries() -> ThreadpoolController:
-    return ThreadpoolController()
 
 
 def _choose_groups(rows: Rows, strengths: dict[int, float], room: int) -> np.ndarray:

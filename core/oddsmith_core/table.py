@@ -6,12 +6,13 @@ from oddsmith_core.jit import inline, kernel
 from oddsmith_core.lanes import prefetch
 
 ABSENT = -1
-_AHEAD = 12
+_AHEAD = np.uint64(24)
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_ONE, _TWO = np.uint64(1), np.uint64(2)
 
 
 class KeyTable:
-    """An open-addressed hash table, at most half full."""
+    """An open-addressed hash table, at most half full. A slot is a key and its number plus one."""
 
     def __init__(self, room: int = 256) -> None:
         self._count = 0
@@ -46,49 +47,48 @@ class KeyTable:
 
     def find(self, keys: np.ndarray) -> np.ndarray:
         """Each key's number (int32), or `ABSENT`."""
-        return _find(self._slots, self._keys, keys)
+        return _find(self._slots, keys)
 
     def _allocate(self, room: int) -> None:
         room = 1 << max(room - 1, 1).bit_length()
         self._keys = np.empty(room, np.uint64)
-        self._slots = np.full(2 * room, ABSENT, np.int32)
+        self._slots = np.zeros(4 * room, np.uint64)
 
 
 @inline
-def _home(key: np.uint64, size: int) -> np.uint64:
-    return ((key ^ key >> np.uint64(32)) * _GOLDEN >> np.uint64(32)) * np.uint64(size) >> np.uint64(32)
-
-
-@inline
-def _slot(slots: np.ndarray, known: np.ndarray, keys: np.ndarray, i: int) -> np.uint64:
-    """Where `keys[i]` is, or where it would go."""
-    if i + _AHEAD < len(keys):
-        prefetch(slots, np.int64(_home(keys[np.uint64(i + _AHEAD)], len(slots))))
-    key = keys[np.uint64(i)]
-    slot = _home(key, len(slots))
-    while slots[slot] != ABSENT and known[np.uint32(slots[slot])] != key:
-        slot = slot + np.uint64(1) & np.uint64(len(slots) - 1)
-    return slot
+def _home(key: np.uint64, mask: np.uint64) -> np.uint64:
+    return (key ^ key >> np.uint64(32)) * _GOLDEN >> np.uint64(31) & mask
 
 
 @kernel
 def _add(
     slots: np.ndarray, known: np.ndarray, count: int, keys: np.ndarray, numbers: np.ndarray
 ) -> tuple[int, int]:
-    for i in range(len(keys)):
-        slot = _slot(slots, known, keys, i)
-        if slots[slot] == ABSENT:
+    mask, total = np.uint64(len(slots) - 2), np.uint64(len(keys))
+    for i in range(total):
+        prefetch(slots, np.int64(_home(keys[min(i + _AHEAD, total - _ONE)], mask)))
+        key = keys[i]
+        at = _home(key, mask)
+        while slots[at] != key and slots[at + _ONE]:
+            at = at + _TWO & mask
+        if not slots[at + _ONE]:
             if count == len(known):
-                return i, count
-            slots[slot], known[count] = count, keys[i]
+                return np.int64(i), count
+            slots[at], slots[at + _ONE], known[np.uint64(count)] = key, count + 1, key
             count += 1
-        numbers[i] = slots[slot]
+        numbers[i] = np.int32(slots[at + _ONE]) - 1
     return len(keys), count
 
 
 @kernel
-def _find(slots: np.ndarray, known: np.ndarray, keys: np.ndarray) -> np.ndarray:
+def _find(slots: np.ndarray, keys: np.ndarray) -> np.ndarray:
     numbers = np.empty(len(keys), np.int32)
-    for i in range(len(keys)):
-        numbers[i] = slots[_slot(slots, known, keys, i)]
+    mask, total = np.uint64(len(slots) - 2), np.uint64(len(keys))
+    for i in range(total):
+        prefetch(slots, np.int64(_home(keys[min(i + _AHEAD, total - _ONE)], mask)))
+        key = keys[i]
+        at = _home(key, mask)
+        while slots[at] != key and slots[at + _ONE]:
+            at = at + _TWO & mask
+        numbers[i] = np.int32(slots[at + _ONE]) - 1
     return numbers

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from oddsmith_core import gate
 from oddsmith_core.batches import Examples
@@ -37,6 +38,7 @@ class Trainer:
         """Of the last model that passed."""
         self._learner = Learner(config)
         self._known = -1 if live is None else live.position
+        self._libraries = ThreadpoolController()
         self._changes = 0
         self._last_time = -math.inf
 
@@ -87,9 +89,10 @@ class Trainer:
         self._changes, self._last_time = 0, now
         if missing := self.missing:
             return Verdict(False, missing, {"examples": len(self.window)}, None)
-        with np.errstate(all="ignore"):
+        # The linear algebra is small, and more threads would only spin. The gate catches what overflows.
+        with self._libraries.limit(limits=1, user_api="blas"), np.errstate(all="ignore"):
             candidate = self._learner.fit(self.window, number, thorough=leisurely)
-        passed, reason = gate.judge(candidate, self.predictor, self.window)
+            passed, reason = gate.judge(candidate, self.predictor, self.window)
         if passed:
             self.predictor = Predictor(candidate.model)
         elif not candidate.model.finite:
