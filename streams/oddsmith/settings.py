@@ -219,6 +219,10 @@ class Settings:
                 f"A TLS file is set, but --security-protocol {self.security_protocol} does not encrypt. "
                 "Choose SSL or SASL_SSL."
             )
+        if self.schema_registry and self.format != "json":
+            raise UserError(
+                "--format rfc822 takes raw messages, and --schema-registry Avro records. Leave one out."
+            )
         if self.wait == 0:
             raise UserError("--wait 0 leaves no time for a label to arrive. Give a duration such as 1h.")
         if len(self.classes) > 2 and self.false_positive_rate is not None:

@@ -1,12 +1,12 @@
 """The templates that lie beside a package's modules."""
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 
 def templates(package: str) -> Environment:
-    """They escape every value."""
+    """Its own, and those that all pages share. They escape every value."""
     return Environment(
-        loader=PackageLoader(package, "."),
+        loader=ChoiceLoader([PackageLoader(package, "."), PackageLoader("oddsmith", ".")]),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,

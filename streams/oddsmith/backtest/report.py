@@ -5,34 +5,32 @@ from datetime import datetime, timedelta
 from pathlib import PurePath
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from oddsmith.backtest.judge import Timeline
-from oddsmith.backtest.plots import Axis, Plot, Series
 from oddsmith.backtest.run import Backtest
-from oddsmith.backtest.summary import Summary, share_text
+from oddsmith.backtest.summary import Summary
+from oddsmith.network.forms import describe, to_svg
+from oddsmith.plots import Axis, Plot, Series, reliability
 from oddsmith.settings import DECLARATIONS
-from oddsmith_core.measures import Measures
-from oddsmith_core.network import Table
+from oddsmith.templates import templates
+from oddsmith.text import printable, share_text
+from oddsmith_core.network import FEWEST_ROWS, Table, learn
 
 _CURVE_POINTS = 400
+_MOST_FIELDS_DRAWN = 50
+"""A wider network would hold the report up, and be too small to read on its page."""
 _SECTIONS_SHOWN = ("records", "learning", "output", "files")
 
 
 def render(backtest: Backtest, summary: Summary, table: Table) -> str:
     """`table` is that of the backtest's sample."""
-    pages = Environment(
-        loader=PackageLoader(__package__, "."),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    pages = templates(__package__)
     pages.filters["share"] = share_text
     settings = backtest.settings
     return pages.get_template("report.html").render(
         name=" and ".join(PurePath(path).name for path in backtest.source.name.split(" and ")),
         summary=summary,
+        network=_network(table),
         plots=list(_plots(backtest)),
         slices=backtest.slices.largest() if backtest.slices else [],
         flags=[
@@ -45,11 +43,23 @@ def render(backtest: Backtest, summary: Summary, table: Table) -> str:
     )
 
 
+def _network(table: Table) -> dict[str, object] | None:
+    if len(table.typical) < FEWEST_ROWS or not 0 < len(table.fields) <= _MOST_FIELDS_DRAWN:
+        return None
+    network = learn(table)
+    return {
+        "picture": to_svg(network, "the backtest's sample"),
+        "description": describe(network),
+        # Leaks head the page already, and that a field adds nothing is for the larger sample to say.
+        "advice": [printable(each.message) for each in network.advice if each.kind == "duplicate"],
+    }
+
+
 def _plots(backtest: Backtest) -> Iterator[Plot]:
     measures, timeline = backtest.judge.measures, backtest.judge.timeline()
     binary = len(backtest.source.classes) == 2
     if measures.rows:
-        yield _reliability(measures, binary)
+        yield reliability(measures.reliability(by_doubt=True), binary)
         if len((curve := measures.roc())[0]):
             yield _roc(*curve)
     if np.isfinite(timeline.loss).any():
@@ -78,23 +88,6 @@ def _plots(backtest: Backtest) -> Iterator[Plot]:
                 Series("predicted", timeline.places, timeline.predicted, dots=True),
             ],
         )
-
-
-def _reliability(measures: Measures, binary: bool) -> Plot:
-    groups = measures.reliability(by_doubt=True)
-    reach = np.minimum(np.append(groups.predicted, groups.observed + 2 * groups.noise), 1)
-    x, y = (Axis.reaching(title, reach, share_text) for title in ("Predicted", "Observed"))
-    subject = "probability" if binary else "the likeliest class's probability"
-    return Plot(
-        "Reliability",
-        f"Ten groups by {subject}. Bars are two standard errors, and should meet the diagonal.",
-        x,
-        y,
-        [
-            Series("", x.ticks, x.ticks, "reference"),
-            Series("", groups.predicted, groups.observed, dots=True, spread=2 * groups.noise),
-        ],
-    )
 
 
 def _roc(false: np.ndarray, true: np.ndarray) -> Plot:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from oddsmith.backtest.run import Backtest
 from oddsmith.kinds import duration_text
+from oddsmith.text import share_text
 from oddsmith_core.keys import SIZE, VALUE, WORD
 from oddsmith_core.measures import Quality
 from oddsmith_core.network import Table, find_leaks
@@ -99,10 +100,6 @@ def _quality_lines(quality: Quality, classes: tuple[str, ...]) -> Iterator[Line]
         f"{quality.calibration_error:.4f}",
         f"chance alone would give {quality.calibration_noise:.4f}",
     )
-
-
-def share_text(share: float) -> str:
-    return f"{100 * share:.3g}%"
 
 
 def _noise(quality: Quality) -> str:

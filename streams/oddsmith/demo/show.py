@@ -33,16 +33,17 @@ def play(programme: Programme, traffic_only: bool) -> None:
         from oddsmith.demo.stage import prepare, staged  # Needs the embedded Kafka to be installed.
 
         settings = prepare(settings)
-    show = None
+    show, finished = None, False
     try:
         with displayed(programme) as display, ExitStack() as stack:
             if not traffic_only:
                 stage = stack.enter_context(staged(settings, display.say))
             show = _Show(programme, stage.settings if stage else settings, display, stage)
             asyncio.run(show.run())
+            finished = True
     finally:
         if show and show.sent.events:
-            summarise(programme, show.board, show.sent.events, show.status)
+            summarise(programme, show.board, show.sent.events, show.status, finished)
 
 
 class _Show:

@@ -13,10 +13,14 @@ from oddsmith_core.measures import Quality
 _SPAN_SECONDS = 3
 
 
-def summarise(programme: Programme, board: Scoreboard, sent: int, status: dict[str, Any] | None) -> None:
+def summarise(
+    programme: Programme, board: Scoreboard, sent: int, status: dict[str, Any] | None, finished: bool
+) -> None:
     console = Console(highlight=False)
     counts = f"Sent {sent:,} events of {programme.title}, and read {board.scored:,} scored records"
     lines = [f"{counts}, with {board.surplus:,} duplicates."]
+    if not finished:
+        lines.insert(0, "Stopped early, with some events still on their way.")
     if status:
         passed = status["retrains"].get("passed", 0)
         lines.append(

@@ -54,6 +54,11 @@ class Catalog:
         """The model that should be serving."""
         return (self.pin and self.verdicts.get(self.pin.number)) or self.newest
 
+    @property
+    def calibrated_by_audits(self) -> bool:
+        live = self.live
+        return bool(live and live.figures.get("calibrated_by_audits"))
+
     def summaries(self) -> list[dict[str, Any]]:
         """Newest first."""
         return [self.summary(self.verdicts[number]) for number in sorted(self.verdicts, reverse=True)]

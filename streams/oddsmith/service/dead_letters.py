@@ -6,6 +6,7 @@ from aiokafka import TopicPartition
 
 from oddsmith.kafka.packing import BATCH_OVERHEAD, Message, size_of
 from oddsmith.kafka.records import Records
+from oddsmith.service.avro.records import explained
 from oddsmith.service.lease import Work
 from oddsmith.service.worker import Worker
 from oddsmith_core.batches import Rejection
@@ -19,10 +20,11 @@ def post(
     topic = worker.layout.dead_letters
     target = TopicPartition(topic, source.partition % worker.site.partitions[topic])
     room = worker.site.message_bytes[topic] - BATCH_OVERHEAD
+    rejections = explained(records, rejections)
     for rejection in rejections:
         key, value, headers = _cut_to_fit(_letter(source, records, rejection), room)
         work.outbox.add(target, value, key, headers)
-    work.after.append(lambda: worker.state.dead_letters.update(each.kind for each in rejections))
+    work.after.append(lambda: worker.state.rejected(rejections))
 
 
 def _letter(source: TopicPartition, records: Records, rejection: Rejection) -> Message:

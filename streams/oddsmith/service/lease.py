@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 
@@ -18,6 +18,7 @@ from oddsmith.kafka.tasks import together
 from oddsmith.kafka.topics import DEFAULT_MESSAGE_BYTES
 from oddsmith.kafka.transactions import TRANSACTION_SECONDS, Outbox, Writer
 from oddsmith.service.formats import Checkpoint
+from oddsmith.service.layout import lost
 from oddsmith.service.state import Reading
 from oddsmith.service.worker import Worker
 from oddsmith_core import wire
@@ -64,6 +65,10 @@ class Lease:
                 lease.checkpoint = await lease._read_checkpoint()
                 await worker.catalog.catch_up()
                 yield lease
+            except OffsetOutOfRangeError as error:
+                # A successor may have trimmed what this owner still wanted. Then this commit fails.
+                await lease.commit(Work(checkpoint=lease.checkpoint or Checkpoint(0)))
+                raise lost(error.args[0]) from None
             finally:
                 worker.state.reading.pop(partition, None)
                 await lease._finish()
@@ -71,21 +76,27 @@ class Lease:
     def seek(self, position: int) -> None:
         self.log.position, self._ahead = position, None
 
-    async def turn(self, take: Callable[[Fetched], Work], interval: float, wait: float) -> None:
+    async def turn(
+        self,
+        take: Callable[[Fetched], Work],
+        interval: float,
+        wait: float,
+        decode: Callable[[Fetched], Awaitable[Fetched]] | None = None,
+    ) -> None:
         """Has the role's agent `take` one fetch, and commits the work while it fetches the next.
 
         Turns are `interval` seconds apart unless there is a backlog, and at most about `wait` seconds more.
         """
         fetched, self._ahead = self._ahead or await self.log.fetch(0), None
         started = time.monotonic()
+        if decode:
+            fetched = await decode(fetched)
         work = await self._worker.agents.run(self._role, lambda: take(fetched))
         reading = Reading(self._role, self.log.position, fetched.stable)
         async with together() as tasks:
             tasks.create_task(self._fetch_ahead(0 if reading.lag else started + interval, wait))
             await self.commit(work)
-            if self.log.partition not in self._worker.state.reading:
-                logger.debug("The %s has taken up %s[%d].", self._role, *self.log.partition)
-            self._worker.state.reading[self.log.partition] = reading
+            self._worker.state.note_reading(self.log.partition, reading)
 
     async def commit(self, work: Work) -> None:
         if work.checkpoint or work.outbox.messages:

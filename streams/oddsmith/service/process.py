@@ -15,8 +15,8 @@ from oddsmith.kafka.connection import connect
 from oddsmith.kafka.group import Group
 from oddsmith.kafka.tasks import abandonable, together
 from oddsmith.kinds import Address
-from oddsmith.service import web
 from oddsmith.service.creation import establish
+from oddsmith.service.http import server
 from oddsmith.service.joining import join_partition
 from oddsmith.service.saving import save_shard
 from oddsmith.service.scoring import score_partition
@@ -27,6 +27,7 @@ from oddsmith.settings import Settings
 
 logger = logging.getLogger(__name__)
 
+_STOP_SIGNALS = signal.SIGTERM, signal.SIGINT
 _SLOW_START_SECONDS = 10.0
 
 
@@ -38,21 +39,26 @@ def run(settings: Settings, listener: socket.socket, check: Callable[[], None] |
         loop_factory = None
     else:
         from uvloop import new_event_loop as loop_factory
-    with asyncio.Runner(loop_factory=loop_factory) as runner, suppress(asyncio.CancelledError):
-        runner.run(_serve(settings, listener, check))
+    handlers = {number: signal.getsignal(number) for number in _STOP_SIGNALS}
+    try:
+        with asyncio.Runner(loop_factory=loop_factory) as runner, suppress(asyncio.CancelledError):
+            runner.run(_serve(settings, listener, check))
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
     logger.info("Stopped.")
 
 
 async def _serve(settings: Settings, listener: socket.socket, check: Callable[[], None] | None) -> None:
     loop, task = asyncio.get_running_loop(), asyncio.current_task()
     assert task is not None
-    for number in (signal.SIGTERM, signal.SIGINT):
+    for number in _STOP_SIGNALS:
         signal.signal(number, lambda *_: loop.call_soon_threadsafe(task.cancel))
 
     address = Address(*listener.getsockname()[:2])
     async with connect(settings) as admin:
         worker = Worker(await establish(settings, admin), admin)
-        async with web.serving(worker, listener), worker.agents, together() as tasks:
+        async with server.serving(worker, listener), worker.agents, together() as tasks:
             logger.info("Kafka is at %s, and the status at http://%s/", settings.brokers, address)
             tasks.create_task(worker.catalog.follow())
             await _compile(worker)

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from aiokafka import TopicPartition
@@ -12,6 +13,7 @@ from oddsmith.kafka.log import Fetched
 from oddsmith.kafka.packing import BATCH_OVERHEAD, Rows
 from oddsmith.kafka.records import Records
 from oddsmith.service import chunks, dead_letters
+from oddsmith.service.avro import records as avro
 from oddsmith.service.formats import Checkpoint
 from oddsmith.service.lease import Lease, Work
 from oddsmith.service.worker import Worker
@@ -53,11 +55,14 @@ class _Feed:
             lease.seek(lease.checkpoint.position)
         else:
             lease.seek(await lease.log.start_offset() if first is None else first)
+        decode = partial(avro.decode, self._worker.registry) if self._worker.registry else None
         while True:
             active = self._worker.state.active
             interval = _EVENTS_SECONDS if self._events else _LABELS_SECONDS
             try:
-                await lease.turn(self._take, interval, _MARK_SECONDS if active else _QUIET_MARK_SECONDS)
+                await lease.turn(
+                    self._take, interval, _MARK_SECONDS if active else _QUIET_MARK_SECONDS, decode
+                )
             except OffsetOutOfRangeError:
                 await self._skip_to_start()
 
@@ -90,7 +95,7 @@ class _Feed:
         return work
 
     def _read(self, work: Work, records: Records, times: np.ndarray) -> Labels:
-        labels, rejections = self._serving.reader.labels(records.values, records.keys, times)
+        labels, rejections = self._serving.reader.labels(avro.readable(records), records.keys, times)
         dead_letters.post(self._worker, work, self._partition, records, rejections)
         work.after.append(lambda: self._worker.state.read(labels=len(labels)))
         return labels
@@ -100,8 +105,8 @@ class _Feed:
         if tombstones := int(records.tombstones.sum()):
             times, records = times[~records.tombstones], records[~records.tombstones]
             work.after.append(lambda: worker.state.read(tombstones=tombstones))
-        origin = "{}:{}".format(*self._partition)
-        events, rejections = serving.reader.events(records.values, records.keys, origin, records.offsets)
+        origin, read = "{}:{}".format(*self._partition), avro.readable(records)
+        events, rejections = serving.reader.events(read, records.keys, origin, records.offsets)
         sightings = None
         if len(events):
             times = times[events.indices]
@@ -109,7 +114,7 @@ class _Feed:
             now = float(np.partition(times, len(times) // 2)[len(times) // 2])
             stale = serving.stale(now, len(events))
             scored = serving.scorer.score(events, now, stale)
-            values = serving.scorer.records(events, scored, records.values)
+            values = serving.scorer.records(events, scored, read)
             rows = Rows(records.keys[events.indices], records.keyless[events.indices], values)
 
             topic = worker.settings.scored_topic

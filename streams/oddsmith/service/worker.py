@@ -4,6 +4,7 @@ from aiokafka.admin import AIOKafkaAdminClient
 
 from oddsmith.kafka.group import Group
 from oddsmith.service.agents import Agents
+from oddsmith.service.avro.registry import Registry
 from oddsmith.service.creation import Site
 from oddsmith.service.layout import Layout
 from oddsmith.service.serving import Serving
@@ -19,7 +20,8 @@ class Worker:
         self.config = self.settings.config()
         self.layout = Layout.of(self.settings)
         self.roles = ROLES if self.settings.role == "all" else (self.settings.role,)
-        self.state = State()
+        self.state = State(lambda: self.catalog.calibrated_by_audits)
+        self.registry = Registry(url) if (url := self.settings.schema_registry) else None
         self.agents = Agents(self.settings.name, self.roles)
         self.groups: dict[str, Group] = {}
         self.serving = Serving(site) if "scorer" in self.roles else None

@@ -1,11 +1,14 @@
 """What a process says of itself, ready for JSON. It holds no secret, and no content of any event."""
 
 import time
+from dataclasses import asdict
 from importlib.metadata import version
 from typing import Any
 
+from oddsmith.service.watch.problems import problems
 from oddsmith.service.worker import Worker
 
+VERSION = version("oddsmith")
 _SILENT_SECONDS = 20.0
 
 
@@ -32,11 +35,13 @@ def status(worker: Worker) -> dict[str, Any]:
     now, reason = time.time(), unready(worker)
     joiners = {number: report.status for number, report in serving.replica.reports.items()} if serving else {}
     joiners |= state.joiners
-    return {
+    judged = state.recent_quality(now)
+    facts = {
         "name": worker.settings.name,
-        "version": version("oddsmith"),
+        "version": VERSION,
         "roles": worker.roles,
         "brokers": worker.settings.brokers,
+        "time": now,
         "uptime": now - state.started,
         "ready": reason is None,
         "unready": reason,
@@ -56,7 +61,19 @@ def status(worker: Worker) -> dict[str, Any]:
         "examples": state.examples,
         "retrains": state.retrains,
         "waiting": sum(joiner["waiting"] for joiner in joiners.values()),
-        "lag": {role: sum(r.lag for r in state.reading.values() if r.role == role) for role in worker.roles},
+        "lag": {role: state.lag(role) for role in worker.roles},
+        "behind": {role: state.behind(role, now) for role in worker.roles},
+        "sketch_fill": serving.replica.counts.fill if serving else None,
+        "registry_trouble": worker.registry.trouble if worker.registry else None,
+        "last_hour": state.recent_flow(now)._asdict(),
+        "quality": {
+            **asdict(judged),
+            "log_loss": judged.log_loss,
+            "base_log_loss": judged.base_log_loss,
+            "predicted_over_observed": judged.predicted_over_observed,
+            "standard_errors": judged.standard_errors,
+            "by_audits": catalog.calibrated_by_audits,
+        },
         "partitions": [
             {"topic": topic, "partition": number, **vars(reading), "lag": reading.lag}
             for (topic, number), reading in sorted(state.reading.items())
@@ -66,6 +83,9 @@ def status(worker: Worker) -> dict[str, Any]:
         "trainer": state.trainer,
         "models": catalog.summaries(),
     }
+    found = list(problems(facts))
+    healthy = all(problem.severity == "notice" for problem in found)
+    return {"healthy": healthy, "problems": [asdict(problem) for problem in found], **facts}
 
 
 def model_number(worker: Worker) -> int | None:

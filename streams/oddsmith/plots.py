@@ -1,10 +1,13 @@
-"""The geometry of a plot. `report.html` draws it as SVG."""
+"""The geometry of a plot. `plots.html` draws it as SVG."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+
+from oddsmith.text import share_text
+from oddsmith_core.measures import Reliability
 
 
 @dataclass(frozen=True)
@@ -65,3 +68,19 @@ class Plot:
             for a, b in zip(x, y, strict=True)
         ]
         return list(zip(*shares, texts, strict=True))
+
+
+def reliability(groups: Reliability, binary: bool) -> Plot:
+    reach = np.minimum(np.append(groups.predicted, groups.observed + 2 * groups.noise), 1)
+    x, y = (Axis.reaching(title, reach, share_text) for title in ("Predicted", "Observed"))
+    subject = "probability" if binary else "the likeliest class's probability"
+    return Plot(
+        "Reliability",
+        f"Groups by {subject}. Bars are two standard errors, and should meet the diagonal.",
+        x,
+        y,
+        [
+            Series("", x.ticks, x.ticks, "reference"),
+            Series("", groups.predicted, groups.observed, dots=True, spread=2 * groups.noise),
+        ],
+    )

@@ -1,0 +1,1 @@
+"""The HTTP endpoints. None changes any state."""

@@ -1,0 +1,67 @@
+"""The routes, and the server's life."""
+
+import logging
+import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import orjson
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+from prometheus_client import CollectorRegistry, ProcessCollector
+from prometheus_client.aiohttp import make_aiohttp_handler
+
+from oddsmith.service.http.access import guard
+from oddsmith.service.http.scores import BODY_BYTES, Scores
+from oddsmith.service.watch.metrics import Metrics
+from oddsmith.service.watch.page import render
+from oddsmith.service.watch.status import status, unready
+from oddsmith.service.worker import Worker
+
+logger = logging.getLogger(__name__)
+# A malformed request is the caller's mistake, and its text may hold the token.
+logger.addFilter(
+    lambda record: (
+        not isinstance(record.exc_info and record.exc_info[1], HttpProcessingError | web.RequestPayloadError)
+    )
+)
+
+_PAGE_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:",
+    "Cache-Control": "no-store",
+}
+
+
+@asynccontextmanager
+async def serving(worker: Worker, listener: socket.socket) -> AsyncIterator[None]:
+    async def page(_: web.Request) -> web.Response:
+        return web.Response(text=await render(worker), content_type="text/html", headers=_PAGE_HEADERS)
+
+    async def healthz(_: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    async def readyz(_: web.Request) -> web.Response:
+        reason = unready(worker)
+        return web.Response(text=f"{reason or 'ok'}\n", status=503 if reason else 200)
+
+    async def status_json(_: web.Request) -> web.Response:
+        return web.json_response(body=orjson.dumps(status(worker)))
+
+    registry, scores = CollectorRegistry(), Scores(worker)
+    registry.register(Metrics(worker))
+    ProcessCollector(namespace="oddsmith", registry=registry)
+    app = web.Application(middlewares=[guard(worker.settings.http_token)], client_max_size=BODY_BYTES)
+    app.router.add_get("/", page)
+    app.router.add_get("/healthz", healthz)
+    app.router.add_get("/readyz", readyz)
+    app.router.add_get("/status", status_json)
+    app.router.add_get("/metrics", make_aiohttp_handler(registry))
+    app.router.add_post("/score", scores.answer)
+    runner = web.AppRunner(app, access_log=None, logger=logger, shutdown_timeout=1.0)
+    await runner.setup()
+    try:
+        await web.SockSite(runner, listener).start()
+        yield
+    finally:
+        await runner.cleanup()
+        scores.close()
