@@ -68,3 +68,10 @@ def _rehearse(settings: Settings) -> None:
     for stale in (False, True):
         replay.scorer.records(read, replay.scorer.score(read, float(_EVENTS), stale), values)
     split_counts(CountUpdates(0.0, read.ids, np.zeros((len(read), 1), np.float32)), 2)
+
+
+if __name__ == "__main__":
+    # For an image, which cannot know the settings that it will run with.
+    for names in ((), ("a", "b", "c")):
+        for unlabelled in ("skip", "negative"):
+            warm_up(Settings(classes=names, unlabelled=unlabelled, reasons=int(unlabelled == "skip")))
