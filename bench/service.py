@@ -3,6 +3,7 @@
 python -m bench.service load --rate 20000     CPU per event for the whole loop, and the latency of scores
 python -m bench.service idle                  share of a core with no traffic
 python -m bench.service recovery              from a kill and a wiped disk to scores and joins
+python -m bench.service soak                  memory, cache and internal topics under ever-new ids
 """
 
 import tempfile
@@ -16,6 +17,7 @@ import click
 import numpy as np
 import psutil
 from confluent_kafka import OFFSET_END, Consumer, TopicPartition
+from confluent_kafka.admin import OffsetSpec
 
 from oddsmith.embedded import EmbeddedKafka
 from tests.service.workers import QUICK, Service, Worker
@@ -164,6 +166,27 @@ def recovery(waiting: int) -> None:
             worker.until(done, 600)
             click.echo(
                 f"{time.monotonic() - start:.1f} s after its start, a worker with an empty disk {what}"
+            )
+
+
+@main.command()
+@click.option("--minutes", default=20)
+@click.option("--rate", default=500)
+def soak(minutes: int, rate: int) -> None:
+    with running(wait="1m", window=50_000) as (service, worker):
+        traffic = Traffic(service)
+        for minute in range(1, minutes + 1):
+            traffic.send(60 * rate, rate)
+            memory = psutil.Process(worker.process.pid).memory_info().rss
+            cache = sum(file.stat().st_size for file in service.folder.rglob("*.spool"))
+            kept = {
+                name: sum(service.client.offsets(topic, OffsetSpec.latest))
+                - sum(service.client.offsets(topic))
+                for name in ("observations", "examples", "counts", "snapshots")
+                for topic in [f"{service.name}.{name}"]
+            }
+            click.echo(
+                f"minute {minute}: memory {memory / 1e6:.0f} MB, cache {cache / 1e6:.0f} MB, offsets {kept}"
             )
 
 

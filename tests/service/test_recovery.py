@@ -1,5 +1,6 @@
 """What a service still has after its workers, their disks and its group offsets are gone."""
 
+import json
 import signal
 import time
 
@@ -15,7 +16,7 @@ pytestmark = pytest.mark.kafka
 
 
 def test_a_wiped_worker_keeps_its_waiting_events_counts_models_and_pin(kafka, tmp_path):
-    with Service(kafka.address, tmp_path, snapshot_every="64KB", sketch_size="256KB", window=4000) as service:
+    with Service(kafka.address, tmp_path, snapshot_every="64KB", sketch_size="256KB", shards=1) as service:
         client, name = service.client, service.name
         worker = service.start().ready()
         sent = 0
@@ -86,6 +87,24 @@ def test_a_joiner_killed_amid_one_records_output_publishes_the_rest_once(kafka, 
         counts = service.json("counts", "slot.w=300")
         wanted = sum(event["slot"]["w"] == 300 for event in events) * 0.5 ** (1 / 14)
         assert counts["seen"] == pytest.approx(wanted, abs=0.5)
+
+
+def test_counts_are_not_trusted_in_a_backlog_nor_while_the_label_feed_is_stalled(kafka, tmp_path):
+    with Service(kafka.address, tmp_path, partitions=1, unlabelled="negative") as service:
+        for topic in (service.events, service.labels):
+            service.client.create(topic)
+        producer, start = service.client.producer(), time.time() - 1000
+        for number, (event, label) in enumerate(zip(*clicks(0, 900), strict=True)):
+            timestamp = round((start + number) * 1000)
+            producer.produce(service.events, json.dumps(event), timestamp=timestamp)
+            if label["label"] and number < 600:
+                producer.produce(service.labels, json.dumps(label), timestamp=timestamp + 500)
+        producer.flush()
+        worker = service.start().ready()
+        status = worker.until(lambda status: status["stalled"] and status["stale"])
+        service.send([{"id": "while stalled"}])
+        after = worker.until(lambda status: status["events_scored"] == 901)
+        assert after["events_stale"] == 901 and status["examples"] == 0
 
 
 def test_scoring_goes_on_when_a_worker_joins_during_a_retrain_that_never_ends(service):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 from aiokafka.errors import KafkaError
+from confluent_kafka import TopicPartition
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -89,6 +90,18 @@ def test_an_internal_topic_that_would_expire_is_refused(service):
     service.client.create(f"{service.name}.examples")
     with pytest.raises(UserError, match=r"examples has retention.ms=604800000.*Set retention.ms=-1"):
         asyncio.run(established(settings_of(service)))
+
+
+@pytest.mark.kafka
+def test_a_log_that_someone_else_trimmed_is_reported_and_not_passed_over(service):
+    asyncio.run(established(settings_of(service)))
+    examples = f"{service.name}.examples"
+    service.client.send(examples, [b"gone"])
+    (deletion,) = service.client.admin.delete_records([TopicPartition(examples, 0, -1)]).values()
+    deletion.result()
+    worker = service.start(role="trainer", partitions=None, shards=None, sketch_size=None)
+    assert worker.process.wait(600) == 2
+    assert f"are gone from {examples}" in worker.log.read_text().splitlines()[-1]
 
 
 def test_the_shelf_stays_bounded_reaches_back_days_and_keeps_the_pinned():

@@ -16,7 +16,7 @@ from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment, Cons
 
 from oddsmith.errors import UserError
 from oddsmith.kafka.connection import DENIED, client_options
-from oddsmith.kafka.tasks import together
+from oddsmith.kafka.tasks import heed_cancellation, together
 from oddsmith.kinds import duration_text
 from oddsmith.settings import Settings
 
@@ -47,6 +47,7 @@ class Group(ConsumerRebalanceListener):
         """None until the group has answered for the first time."""
         self._positions: dict[TopicPartition, int] = {}
         self._shown: dict[TopicPartition, int] = {}
+        self._lost = False
         self._settings, self._topics, self._work = settings, topics, work
         self._tasks: dict[TopicPartition, asyncio.Task[None]] = {}
         self._assignments: asyncio.Queue[set[TopicPartition]] = asyncio.Queue()
@@ -65,13 +66,18 @@ class Group(ConsumerRebalanceListener):
                         f"Kafka does not allow --session-timeout {timeout}. Give one between its "
                         "group.min.session.timeout.ms and group.max.session.timeout.ms."
                     ) from None
-                logger.warning("Lost touch with the group %s, and will join it again: %s", self.name, error)
+                level = logging.DEBUG if self._lost else logging.WARNING
+                logger.log(
+                    level, "Lost touch with the group %s, and will join it again: %s", self.name, error
+                )
+                self._lost = True
             finally:
                 await self._stop(list(self._tasks))
                 with suppress(*INTERRUPTIONS):
                     await asyncio.wait_for(self._show_positions(), _LEAVE_SECONDS)
                 with suppress(*INTERRUPTIONS):
                     await asyncio.wait_for(self._consumer.stop(), _LEAVE_SECONDS)
+            heed_cancellation()
             await asyncio.sleep(_RETRY_SECONDS)
 
     def show(self, partition: TopicPartition, position: int) -> None:
@@ -98,7 +104,8 @@ class Group(ConsumerRebalanceListener):
         async with together() as tasks:
             tasks.create_task(self._listen())
             while True:
-                self.assigned = await self._assignments.get()
+                heed_cancellation()
+                self.assigned, self._lost = await self._assignments.get(), False
                 if self._assignments.empty():
                     await self._stop([each for each in self._tasks if each not in self.assigned])
                     for partition in sorted(self.assigned - self._tasks.keys()):
@@ -106,6 +113,7 @@ class Group(ConsumerRebalanceListener):
 
     async def _listen(self) -> None:
         while True:
+            heed_cancellation()
             # Every partition is paused. Asking keeps the membership alive, and brings its errors out.
             await self._consumer.getmany(timeout_ms=2000)
             with suppress(*INTERRUPTIONS):

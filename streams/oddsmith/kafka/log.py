@@ -13,6 +13,7 @@ from aiokafka.protocol.offset import OffsetRequest
 
 from oddsmith.kafka.connection import DENIED, client_options
 from oddsmith.kafka.records import Records, unpack
+from oddsmith.kafka.tasks import heed_cancellation
 from oddsmith.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -45,7 +46,7 @@ class Fetched:
 class Log:
     """A reader with its own connection, because a fetch that waits for records holds up all behind it.
 
-    It waits out a broker's absence. An offset that the partition does not have is `OffsetOutOfRangeError`.
+    It waits out a broker's absence. An offset that is not there raises `OffsetOutOfRangeError(topic)`.
     """
 
     def __init__(self, settings: Settings, partition: TopicPartition) -> None:
@@ -62,8 +63,10 @@ class Log:
         self._client.add_topic(self.partition.topic)
         return self
 
-    async def __aexit__(self, *_: object) -> None:
+    async def __aexit__(self, kind: object, *_: object) -> None:
         await self._client.close()
+        if kind is None:
+            heed_cancellation()
 
     @property
     def partitions(self) -> int:
@@ -115,6 +118,7 @@ class Log:
     async def _insist(self, attempt: Callable[[], Awaitable[Any]]) -> Any:
         complain = time.monotonic() + _COMPLAIN_SECONDS
         while True:
+            heed_cancellation()
             try:
                 return await attempt()
             except (errors.OffsetOutOfRangeError, errors.IncompatibleBrokerVersion, *DENIED):

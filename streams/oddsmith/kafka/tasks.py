@@ -21,6 +21,13 @@ async def together() -> AsyncIterator[asyncio.TaskGroup]:
         raise error from error.__cause__
 
 
+def heed_cancellation() -> None:
+    """aiokafka swallows a cancellation that comes while it closes something, and a task gets only one."""
+    task = asyncio.current_task()
+    if task is not None and task.cancelling():
+        raise asyncio.CancelledError
+
+
 async def abandonable(function: Callable[..., Result], *arguments: Any) -> Result:
     """Like `asyncio.to_thread`, but the process does not wait for it at exit."""
     future: Future[Result] = Future()

@@ -47,7 +47,7 @@ async def load(settings: Settings, location: Location, kind: type[Value]) -> Val
                     data += records.values.row(index).data
             if len(data) >= location.size:
                 return await asyncio.to_thread(wire.decode, data, kind)
-    raise OffsetOutOfRangeError(f"{location.name} is no longer in {location.topic}")
+    raise OffsetOutOfRangeError(location.topic)
 
 
 def keys_of(location: Location) -> list[bytes]:

@@ -19,7 +19,7 @@ from oddsmith.kafka.log import Fetched
 from oddsmith.kafka.packing import runs
 from oddsmith.service import chunks
 from oddsmith.service.formats import Checkpoint, JoinerSnapshot, Report
-from oddsmith.service.layout import LOG_PER_SNAPSHOT, RECORD_BYTES, lost, replay_cost
+from oddsmith.service.layout import LOG_PER_SNAPSHOT, RECORD_BYTES, replay_cost
 from oddsmith.service.lease import Lease, Work
 from oddsmith.service.replica import REPORT_KEY
 from oddsmith.service.worker import Worker
@@ -42,10 +42,6 @@ async def join_partition(worker: Worker, partition: TopicPartition) -> None:
         try:
             with _cache_folder(worker, partition) as folder:
                 await _Join(worker, lease, Spool(folder)).run()
-        except OffsetOutOfRangeError:
-            # A successor may have trimmed the log. If there is one, this commit fails.
-            await lease.commit(Work(checkpoint=lease.checkpoint))
-            raise lost(partition.topic) from None
         finally:
             worker.state.joiners.pop(partition.partition, None)
 
@@ -107,7 +103,7 @@ class _Join:
                 for offset, value in records.items():
                     joiner.refill(wire.decode(value, Observations), offset)
             if joiner.missing() == missing:
-                raise lost(log.partition.topic)
+                raise OffsetOutOfRangeError(log.partition.topic)
         async for records in log.read(snapshot.position, checkpoint.position + (checkpoint.steps > 0)):
             self._unsaved += replay_cost(records)
             for offset, value in records.items():

@@ -8,12 +8,14 @@ import socket
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 from aiokafka import TopicPartition
+from aiokafka.errors import KafkaError
 
 from oddsmith.kafka.connection import connect
 from oddsmith.kafka.group import Group
-from oddsmith.kafka.tasks import abandonable, together
+from oddsmith.kafka.tasks import abandonable, heed_cancellation, together
 from oddsmith.kinds import Address
 from oddsmith.service.creation import establish
 from oddsmith.service.http import server
@@ -52,6 +54,7 @@ def run(settings: Settings, listener: socket.socket, check: Callable[[], None] |
 async def _serve(settings: Settings, listener: socket.socket, check: Callable[[], None] | None) -> None:
     loop, task = asyncio.get_running_loop(), asyncio.current_task()
     assert task is not None
+    loop.set_exception_handler(_report)
     for number in _STOP_SIGNALS:
         signal.signal(number, lambda *_: loop.call_soon_threadsafe(task.cancel))
 
@@ -60,6 +63,7 @@ async def _serve(settings: Settings, listener: socket.socket, check: Callable[[]
         worker = Worker(await establish(settings, admin), admin)
         async with server.serving(worker, listener), worker.agents, together() as tasks:
             logger.info("Kafka is at %s, and the status at http://%s/", settings.brokers, address)
+            heed_cancellation()
             tasks.create_task(worker.catalog.follow())
             await _compile(worker)
             if worker.serving:
@@ -70,6 +74,12 @@ async def _serve(settings: Settings, listener: socket.socket, check: Callable[[]
             while check:
                 check()
                 await asyncio.sleep(1)
+
+
+def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """aiokafka sets one error on several futures. It has been dealt with where it was awaited."""
+    if not isinstance(context.get("exception"), KafkaError):
+        loop.default_exception_handler(context)
 
 
 async def _compile(worker: Worker) -> None:

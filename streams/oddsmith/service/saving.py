@@ -4,6 +4,7 @@ import asyncio
 
 from aiokafka import TopicPartition
 
+from oddsmith.kafka.tasks import heed_cancellation
 from oddsmith.service import chunks
 from oddsmith.service.formats import CountsSnapshot
 from oddsmith.service.layout import LOG_PER_SNAPSHOT
@@ -21,6 +22,7 @@ async def save_shard(worker: Worker, partition: TopicPartition) -> None:
         await worker.serving.ready.wait()
         last = worker.catalog.counts.get(shard)
         while True:
+            heed_cancellation()
             await asyncio.sleep(_LOOK_SECONDS)
             enough = max(worker.settings.snapshot_every, LOG_PER_SNAPSHOT * last.cells.size if last else 0)
             if replica.unsaved[shard] < enough or (last and replica.positions[shard] <= last.position):

@@ -11,7 +11,6 @@ from oddsmith.kafka.log import Fetched
 from oddsmith.kafka.tasks import abandonable
 from oddsmith.service import chunks, shelf
 from oddsmith.service.formats import Checkpoint, Published
-from oddsmith.service.layout import lost
 from oddsmith.service.lease import Lease, Work
 from oddsmith.service.worker import Worker
 from oddsmith_core import wire
@@ -33,10 +32,6 @@ async def train(worker: Worker, partition: TopicPartition) -> None:
         try:
             trainer = await asyncio.to_thread(Trainer, worker.config, await _newest_model(worker))
             await _Training(worker, lease, trainer).run()
-        except OffsetOutOfRangeError:
-            # A successor may have trimmed the log. If there is one, this commit fails.
-            await lease.commit(Work(checkpoint=lease.checkpoint))
-            raise lost(partition.topic) from None
         finally:
             worker.state.trainer = None
 

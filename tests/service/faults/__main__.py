@@ -16,8 +16,9 @@ from tests.service.workers import Service
 @click.option("--faults", default=200)
 @click.option("--seed", default=0)
 @click.option("--longest-outage", default=40.0, help="Seconds for which the whole cluster may be down.")
+@click.option("--minutes", default=float("inf"), help="After this long, no more faults are dealt.")
 @click.option("--without-transactions", is_flag=True, help="The audit should then find discrepancies.")
-def main(events, faults, seed, longest_outage, without_transactions):
+def main(events, faults, seed, longest_outage, minutes, without_transactions):
     """Send numbered traffic through three workers and three brokers that keep failing, then audit it."""
     folder, started = Path(tempfile.mkdtemp(prefix="oddsmith-faults-")), time.monotonic()
 
@@ -31,10 +32,10 @@ def main(events, faults, seed, longest_outage, without_transactions):
     ):
         program = WITHOUT_TRANSACTIONS if without_transactions else ODDSMITH
         run = FaultRun(kafka, service, seed, longest_outage=longest_outage, program=program)
-        found = run.run(events, schedule(faults, seed), say)
+        found = run.run(events, schedule(faults, seed), say, minutes)
     say("done")
     outcome = ", ".join(f"{count:,} {kind}" for kind, count in found.items()) or "no discrepancy"
-    click.echo(f"{events:,} events, {faults} faults, seed {seed}: {outcome}")
+    click.echo(f"{events:,} events, {run.dealt} faults, seed {seed}: {outcome}")
     sys.exit(bool(found))
 
 

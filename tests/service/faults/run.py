@@ -1,5 +1,6 @@
 """The faults, and the run that deals them out."""
 
+import math
 import random
 import shutil
 import signal
@@ -40,8 +41,9 @@ class FaultRun:
         self._random, self._longest_outage = random.Random(seed), longest_outage
         self._disks, self._size, self._workers = (f"disk-{n}" for n in count()), workers, {}
 
-    def run(self, events, faults, say=lambda text: None):
-        """The discrepancies after `faults`, a list of kinds."""
+    def run(self, events, faults, say=lambda text: None, minutes=math.inf):
+        """The discrepancies after `faults`, a list of kinds, or as many of them as fit in `minutes`."""
+        self.dealt, deadline = 0, time.monotonic() + 60 * minutes
         for _ in range(self._size):
             self.add()
         for worker in self._workers.values():
@@ -62,6 +64,9 @@ class FaultRun:
             time.sleep(self._random.uniform(0.5, 2.5))
             say(f"fault {number} of {len(faults)}: {fault}")
             getattr(self, fault)()
+            self.dealt = number
+            if time.monotonic() > deadline:
+                break
         sender.allowed = events
         self._until(lambda: not sender.is_alive())
         assert not sender.failures, sender.failures

@@ -36,7 +36,10 @@ class Traffic:
 
 
 class Sender(threading.Thread):
-    """Sends at a steady rate, as far as it is `allowed`. Labels trail their events, and corrections those."""
+    """Sends at a steady rate, as far as it is `allowed`, and the last part quickly.
+
+    Labels trail their events, and corrections those.
+    """
 
     def __init__(self, service, traffic, rate):
         super().__init__(daemon=True)
@@ -49,7 +52,7 @@ class Sender(threading.Thread):
     def run(self):
         traffic, delay, sent = self._traffic, 40 * self._step, 0
         while sent < traffic.count + 2 * delay:
-            time.sleep(0.05 * (sent < traffic.count))
+            time.sleep(0.05 if self.allowed < traffic.count else 0.002)
             end = sent + self._step if self.allowed >= traffic.count else min(sent + self._step, self.allowed)
             for number in range(sent, end):
                 self._send(number, number - delay, number - 2 * delay)
