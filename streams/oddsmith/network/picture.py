@@ -100,7 +100,7 @@ def _links(network: Network) -> tuple[list[list[Edge]], int]:
         if joined[first.source] != joined[first.target] or first in of_label:
             joined.union(first.source, first.target)
             needed.add(first)
-    links.sort(key=lambda edges: edges[0] not in needed)
+    links.sort(key=lambda edges: (edges[0] not in needed, edges[0] not in of_label))
     return links, min(len(links), max(len(needed), round(_LINKS_A_FIELD * len(network.nodes))))
 
 
