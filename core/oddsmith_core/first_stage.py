@@ -5,7 +5,7 @@ challengers (see `recency`). Each starts from its own predecessor, so no fold ha
 labels.
 
 `refit` sweeps the whole window. `update` sweeps only new examples, and lets a Gaussian around the present
-weights stand for the older ones. Both first note in each new row what the model forecast for it.
+weights stand for the older ones. Both fill in the rows' `forecasts` and `folded`.
 """
 
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ from oddsmith_core.recency import Recency
 from oddsmith_core.rulebook import Rulebook
 from oddsmith_core.scgis import Problem
 from oddsmith_core.table import ABSENT, KeyTable
-from oddsmith_core.window import FOLDS, Rows, joined, newest, spread
+from oddsmith_core.window import FOLDS, Rows, joined, newest, spread, write
 
 _PACED_LANES = (0, 1 + FOLDS, 2 + FOLDS)
 _MOST_WEIGHTS = 1 << 21
@@ -58,8 +58,8 @@ class FirstStage:
         count = len(self._table)
         return self._table.keys.copy(), self._weights[:, :count, 0].copy()
 
-    def refit(self, chunks: Sequence[Rows], new: int) -> np.ndarray:
-        """Fit to all of `chunks`, whose last `new` rows are new. Returns their folds' held-out log-odds."""
+    def refit(self, chunks: Sequence[Rows], new: int) -> None:
+        """Fit to all of `chunks`, whose last `new` rows are new."""
         count = sum(map(len, chunks))
         self.unit = float(joined(chunks, "weights").sum(dtype=np.float64) / joined(chunks, "boosts").sum())
         self._unsearched += new
@@ -69,14 +69,17 @@ class FirstStage:
         if new <= count / 2:
             if self._unsearched > count / 4:
                 self._search(chunks)
-            return self._fit(chunks, new, cold=False)
+            self._fit(chunks, new, cold=False)
+            return
         # Crosses are found in what a model gets wrong, so first there has to be one.
-        held_out, rules = self._fit(chunks, new, cold=True), self.rulebook.rules
+        self._fit(chunks, new, cold=True)
+        rules = self.rulebook.rules
         self._search(chunks)
-        return held_out if self.rulebook.rules is rules else self._fit(chunks, 0, cold=True)
+        if self.rulebook.rules is not rules:
+            self._fit(chunks, 0, cold=True)
 
-    def update(self, chunks: Sequence[Rows]) -> np.ndarray:
-        """Learn from new rows alone. Returns their folds' held-out log-odds."""
+    def update(self, chunks: Sequence[Rows]) -> None:
+        """Learn from new rows alone."""
         known = len(self._table)
         room = max(2 * self._room - known, 0) // 8
         design = Design([chunk.keys for chunk in chunks], self.rulebook.rules, room, self._table)
@@ -99,9 +102,9 @@ class FirstStage:
         curvatures = self._converge(problem, moves, precisions, most=K("usweeps", 1))
         self._weights[:, places], self._precisions[:, places] = start + moves, precisions + curvatures
         self._learned, self._unsearched = self._learned + len(labels), self._unsearched + len(labels)
-        return _held_out(problem.scores(), folds)
+        write(chunks, "folded", _held_out(problem.scores(), folds))
 
-    def _fit(self, chunks: Sequence[Rows], new: int, cold: bool) -> np.ndarray:
+    def _fit(self, chunks: Sequence[Rows], new: int, cold: bool) -> None:
         design = Design([chunk.keys for chunk in chunks], self.rulebook.rules, self._room)
         labels, folds = joined(chunks, "labels"), joined(chunks, "folds")
         paces = self.recency.weights(len(labels))
@@ -131,7 +134,7 @@ class FirstStage:
         self.strengths = {group: float(strength) for group, strength in pairs if group != CROSS}
         self._table, self._weights, self._learned = KeyTable.of(design.keys), fitted, len(labels)
         self._precisions, self._newest_paces = precisions + curvatures, paces[:, -1:].copy()
-        return _held_out(problem.scores(), folds)
+        write(chunks, "folded", _held_out(problem.scores(), folds))
 
     def _converge(
         self, problem: Problem, weights: np.ndarray, precisions: np.ndarray, most: int
@@ -148,17 +151,14 @@ class FirstStage:
 
     def _note_forecasts(self, chunks: Sequence[Rows], scores: np.ndarray) -> None:
         """`scores` are those of the last rows of `chunks`, which no lane has seen."""
-        left = scores.shape[1]
+        new = scores.shape[1]
         # A model that knew much less than its successor says little about it.
-        if not 0 < left <= self._learned / 2:
+        if not 0 < new <= self._learned / 2:
             return
         log_odds = [against_the_rest(scores[:, :, lane].T) for lane in _PACED_LANES]
-        labels, weights = joined(chunks, "labels")[-left:], joined(chunks, "weights")[-left:] / self.unit
+        labels, weights = joined(chunks, "labels")[-new:], joined(chunks, "weights")[-new:] / self.unit
         self.recency.judge(np.array([log_losses(each, labels) for each in log_odds]) * weights)
-        for chunk in reversed(chunks):
-            taken = min(left, len(chunk))
-            chunk.forecasts[len(chunk) - taken :] = log_odds[0][left - taken : left]
-            left -= taken
+        write(chunks, "forecasts", log_odds[0])
 
     def _search(self, chunks: Sequence[Rows]) -> None:
         self._unsearched = 0

@@ -8,7 +8,7 @@ from oddsmith_core.measures import losses
 from oddsmith_core.model import Model
 from oddsmith_core.odds import against_the_rest
 from oddsmith_core.predictor import Predictor
-from oddsmith_core.window import Window, picked
+from oddsmith_core.window import Window, joined
 
 _MOST_ROWS = 4000
 _FEWEST_ROWS = 30
@@ -23,12 +23,13 @@ def judge(candidate: Candidate, live: Predictor | None, window: Window) -> tuple
         return False, "Some of its numbers are not finite."
     if live is None:
         return True, "It is the first model."
-    unseen = sum(map(len, window.after(live.model.position)))
-    judged = candidate.held_out[int(candidate.held_out.places.searchsorted(-unseen)) :][-_MOST_ROWS:]
+    held_out, unseen = candidate.held_out, window.after(live.model.position)
+    recent = joined(unseen, "serials") if unseen else held_out.serials[:0]
+    judged = held_out[np.flatnonzero(np.isin(held_out.serials, recent))[-_MOST_ROWS:]]
     if len(judged) < _FEWEST_ROWS:
         return True, f"Too few examples are new since model {live.model.number} to tell the two apart."
-    rows, weights = picked(window.chunks, len(window) + judged.places), judged.weights / judged.weights.sum()
-    ours = losses(_by_the_folds(candidate.model, judged), rows.labels)
+    rows, weights = window.by_serial(judged.serials), judged.weights / judged.weights.sum()
+    ours = losses(_by_the_folds(candidate.model, judged, rows.folded), rows.labels)
     theirs = losses(live.probabilities(rows.keys, rows.signals), rows.labels)
     worse = weights @ (ours - theirs)
     error = np.linalg.norm(weights * (ours - theirs - worse))
@@ -41,12 +42,12 @@ def judge(candidate: Candidate, live: Predictor | None, window: Window) -> tuple
     return True, f"It has {comparison}"
 
 
-def _by_the_folds(model: Model, rows: HeldOut) -> np.ndarray:
+def _by_the_folds(model: Model, rows: HeldOut, folded: np.ndarray) -> np.ndarray:
     """The probabilities that the model's folds give. Forecasts will not do: an earlier model made them."""
     if len(model.keys) == 1:
         return model.plain.probabilities(against_the_rest(np.tile(model.weights.T, (len(rows), 1))))
-    scores = model.uninformed(rows.folded)
+    scores = model.uninformed(folded)
     if model.informed is not model.plain:
-        informed = rows.informed + model.blend.slope * (rows.folded - rows.plain)
+        informed = rows.informed + model.blend.slope * (folded - rows.plain)
         scores = np.where(np.isnan(informed), scores, informed)
     return model.informed.probabilities(scores)

@@ -12,7 +12,7 @@ import numpy as np
 
 from oddsmith_core.batches import Batch
 from oddsmith_core.odds import log_losses
-from oddsmith_core.window import Rows, joined, picked
+from oddsmith_core.window import Rows, joined
 
 _YOUNG = 0.3
 """Forecasts for this first share of all examples came from models unlike the present one."""
@@ -20,40 +20,33 @@ _YOUNG = 0.3
 
 @dataclass(frozen=True)
 class HeldOut(Batch):
-    places: np.ndarray
-    """Among all the examples that have come."""
+    serials: np.ndarray
     labels: np.ndarray
     weights: np.ndarray
     counts: np.ndarray
     """How many events each stands for."""
     folds: np.ndarray
-    folded: np.ndarray
-    """The first stage's log-odds by the folds alone."""
     plain: np.ndarray
+    """The first stage's log-odds."""
     informed: np.ndarray
     """The second stage's, or NaN."""
 
 
-def hold_out(
-    chunks: Sequence[Rows], folded: np.ndarray, arrived: int, unit: float, by_audits: bool, room: int
-) -> tuple[HeldOut, Rows]:
-    """About `room` of the rows of `chunks`, which are the last of the `arrived` examples."""
-    first = arrived - len(folded)
+def hold_out(chunks: Sequence[Rows], unit: float, by_audits: bool, room: int) -> HeldOut:
+    """About `room` of the rows of `chunks`, whose last is the window's newest."""
+    serials, labels, weights = (joined(chunks, name) for name in ("serials", "labels", "weights"))
     plain = joined(chunks, "forecasts")
-    plain[: max(int(_YOUNG * arrived) - first, 0)] = np.nan
-    plain = np.where(np.isnan(plain), folded, plain).astype(np.float32)
-    usable = np.flatnonzero((joined(chunks, "weights") > 0) & (joined(chunks, "audited") | (not by_audits)))
-    thinning = np.ones(len(usable))
-    if len(usable) > room:
-        misses = 1 - np.exp(-log_losses(plain[usable], joined(chunks, "labels")[usable]))
-        kept, thinning = _thin(misses, room, np.random.default_rng(arrived))
-        usable = usable[kept]
-    rows, plain = picked(chunks, usable), plain[usable]
-    weights, counts = rows.weights / unit * thinning, rows.boosts * thinning
-    unknown = np.full_like(plain, np.nan)
-    return HeldOut(
-        first + usable, rows.labels, weights, counts, rows.folds, folded[usable], plain, unknown
-    ), rows
+    plain[: serials.searchsorted(_YOUNG * serials[-1])] = np.nan
+    plain = np.where(np.isnan(plain), joined(chunks, "folded"), plain)
+    kept = np.flatnonzero((weights > 0) & (joined(chunks, "audited") | (not by_audits)))
+    thinning = np.ones(len(kept))
+    if len(kept) > room:
+        misses = 1 - np.exp(-log_losses(plain[kept], labels[kept]))
+        chosen, thinning = _thin(misses, room, np.random.default_rng(serials[-1]))
+        kept = kept[chosen]
+    weights, counts = weights[kept] / unit * thinning, joined(chunks, "boosts")[kept] * thinning
+    plain, folds = plain[kept], joined(chunks, "folds")[kept]
+    return HeldOut(serials[kept], labels[kept], weights, counts, folds, plain, np.full_like(plain, np.nan))
 
 
 def _thin(misses: np.ndarray, room: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

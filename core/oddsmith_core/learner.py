@@ -18,10 +18,12 @@ from oddsmith_core.rules import ALONE
 from oddsmith_core.second_stage import Blend, SecondStage, rows_to_fit
 from oddsmith_core.window import Rows, Window
 
-_SMALL_WINDOW = K("cheap", 10_000)
-"""Up to this many examples, every retrain sweeps the whole window."""
+_FEW_EXAMPLES, _FEW_FEATURES = 10_000, K("cheap", 600_000)
+"""While the window is within either, every retrain sweeps all of it."""
 _MOST_UNSWEPT = K("unswept", 0.5)
 """The share of a large window that may come in by updates before all of it is swept again."""
+_MOST_UNBLENDED = K("unblended", 0.12)
+"""Likewise, before a second stage that is serving is fitted again."""
 _JUDGED_ROWS = 100_000
 _NEWEST_SHARE = 0.05
 _ENOUGH_AUDITS = 50
@@ -34,7 +36,6 @@ class Candidate:
     model: Model
     figures: dict[str, Any]
     held_out: HeldOut
-    """Its places count back from the window's end, where the last is -1."""
 
 
 class Learner:
@@ -43,56 +44,60 @@ class Learner:
         self._first, self._second = FirstStage(config), SecondStage()
         self._held_out: HeldOut | None = None
         self._position = -1
-        self._unswept = self._arrived = 0
-        self._by_audits = self._blended = False
+        self._unswept = self._unblended = 0
+        self._by_audits = self._blended = self._blend_serves = False
 
     def fit(self, window: Window, number: int, thorough: bool = False) -> Candidate:
         """The window must hold two classes. `thorough` sweeps all of it, however little is new."""
         chunks, new_chunks = window.chunks, window.after(self._position)
-        new = sum(map(len, new_chunks))
-        self._unswept, self._arrived = self._unswept + new, self._arrived + new
+        new, self._position = sum(map(len, new_chunks)), window.position
+        self._unswept, self._unblended = self._unswept + new, self._unblended + new
+        features = sum(len(chunk.keys.values) for chunk in chunks)
+        size = min(len(window) / _FEW_EXAMPLES, features / _FEW_FEATURES)
+        thorough |= size <= 1 or self._unswept >= min(_NEWEST_SHARE * size**2, _MOST_UNSWEPT) * len(window)
+        # Rows that were replaced or withdrawn still weigh on the model until the next sweep.
+        thorough |= not 0 < new <= len(window) / 4 or window.revised > len(window) / 100
+        if thorough:
+            self._first.refit(chunks, new)
+            self._unswept = window.revised = 0
+        else:
+            self._first.update(new_chunks)
+
         # Users mostly report mistakes. So given enough audit labels, only those say how likely things are.
         audits = np.concatenate([chunk.labels[chunk.audited & (chunk.weights > 0)] for chunk in chunks])
-        by_audits = _has_both(audits, _ENOUGH_AUDITS)
-        size = len(window) / _SMALL_WINDOW
-        thorough |= size <= 1 or self._unswept >= min(_NEWEST_SHARE * size**2, _MOST_UNSWEPT) * len(window)
-        thorough |= not 0 < new <= len(window) / 4 or by_audits != self._by_audits
-        # Signals begin with the first model, and come back after a backlog.
-        thorough |= not self._blended and any(len(chunk.signals.values) for chunk in new_chunks)
-        self._by_audits, self._position = by_audits, window.position
-        if thorough or self._held_out is None:
-            self._unswept = 0
-            self._held_out = self._refit(chunks, new)
+        by_audits, self._by_audits = self._by_audits, _has_both(audits, _ENOUGH_AUDITS)
+        if self._blended:
+            outdated = self._blend_serves and self._unblended >= _MOST_UNBLENDED * len(window)
         else:
-            self._held_out = HeldOut.concatenate([self._held_out, self._update(new_chunks)])[-_JUDGED_ROWS:]
+            outdated = any(len(chunk.signals.values) for chunk in new_chunks)
+        if thorough or outdated or by_audits != self._by_audits or self._held_out is None:
+            self._held_out, self._unblended = self._fit_second(window), 0
+        else:
+            added = self._apply_second(window, new_chunks)
+            self._held_out = HeldOut.concatenate([self._held_out, added])[-_JUDGED_ROWS:]
         return self._assemble(self._held_out, window, number)
 
-    def _refit(self, chunks: list[Rows], new: int) -> HeldOut:
-        folded = self._first.refit(chunks, new)
-        held_out, rows = self._hold_out(chunks, folded, rows_to_fit(chunks[-1], folded.shape[1]))
-        informed = rows.signals.lengths > 0
-        self._blended = _has_both(rows.labels[informed], _ENOUGH_SIGNALS)
+    def _fit_second(self, window: Window) -> HeldOut:
+        held_out = hold_out(window.chunks, self._first.unit, self._by_audits, rows_to_fit(window.chunks[-1]))
+        informed, rows = _with_signals(window, held_out)
+        self._blended = _has_both(rows.labels, _ENOUGH_SIGNALS)
         if self._blended:
-            rows = rows if informed.all() else rows[informed]
             plain, weights = held_out.plain[informed], held_out.weights[informed]
             held_out.informed[informed] = self._second.fit(rows, plain, weights, self._first.strengths)
         return held_out
 
-    def _update(self, chunks: list[Rows]) -> HeldOut:
-        held_out, rows = self._hold_out(chunks, self._first.update(chunks), _JUDGED_ROWS)
-        informed = rows.signals.lengths > 0
-        if self._blended and informed.any():
-            rows, blend = rows if informed.all() else rows[informed], self._second.blend
-            held_out.informed[informed] = blend.scores(held_out.plain[informed], rows.keys, rows.signals)
+    def _apply_second(self, window: Window, new_chunks: list[Rows]) -> HeldOut:
+        held_out = hold_out(new_chunks, self._first.unit, self._by_audits, _JUDGED_ROWS)
+        if self._blended and len(held_out):
+            informed, rows = _with_signals(window, held_out)
+            held_out.informed[informed] = self._second.blend.scores(
+                held_out.plain[informed], rows.keys, rows.signals
+            )
         return held_out
-
-    def _hold_out(self, chunks: list[Rows], folded: np.ndarray, room: int) -> tuple[HeldOut, Rows]:
-        return hold_out(chunks, folded, self._arrived, self._first.unit, self._by_audits, room)
 
     def _assemble(self, held_out: HeldOut, window: Window, number: int) -> Candidate:
         first = self._first
-        held_out = replace(held_out, places=held_out.places - self._arrived)
-        recent = -_NEWEST_SHARE * len(window)
+        recent = window.arrived - _NEWEST_SHARE * len(window)
         plain, example_losses = _calibrate(held_out, held_out.plain, recent)
         blend, informed = Blend.untrained(), plain
         has_signals = ~np.isnan(held_out.informed[:, 0])
@@ -113,6 +118,7 @@ class Learner:
         # The margin is for the few numbers that the normalizer has fitted to these very examples.
         if base_rate_only := base_loss - loss < 2:
             model, loss = _base_rate(model, totals), base_loss
+        self._blend_serves = model.informed is not model.plain
         figures = {
             "examples": len(window),
             "features": len(model.keys) - 1,
@@ -120,7 +126,7 @@ class Learner:
             "base_log_loss": base_loss / float(held_out.weights.sum()),
             "gain": 100 * (1 - loss / base_loss),
             "base_rate_only": base_rate_only,
-            "second_stage": model.informed is not model.plain,
+            "second_stage": self._blend_serves,
             "calibrated_by_audits": self._by_audits,
             "swept_whole_window": not self._unswept,
             "priors": first.priors.levels,
@@ -144,13 +150,20 @@ class Learner:
         }
 
 
+def _with_signals(window: Window, held_out: HeldOut) -> tuple[np.ndarray, Rows]:
+    """Which of the held-out examples have signals, and their rows."""
+    rows = window.by_serial(held_out.serials)
+    informed = rows.signals.lengths > 0
+    return informed, rows if informed.all() else rows[informed]
+
+
 def _has_both(labels: np.ndarray, enough: int) -> bool:
     return len(labels) >= enough and len(labels) - int(np.bincount(labels).max()) >= _ENOUGH_OF_A_CLASS
 
 
 def _calibrate(rows: HeldOut, scores: np.ndarray, recent: float) -> tuple[Calibration, np.ndarray]:
     """A calibration of held-out scores, and each row's loss under it."""
-    newest = int(np.count_nonzero(rows.places >= recent)) * K("drift", 1)
+    newest = int(np.count_nonzero(rows.serials >= recent)) * K("drift", 1)
     calibration = Calibration.fit(scores, rows.labels, rows.weights, rows.counts, rows.folds, newest)
     return calibration, losses(calibration.probabilities(scores), rows.labels)
 

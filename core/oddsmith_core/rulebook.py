@@ -39,10 +39,14 @@ class Rulebook:
     def search(self, rows: Rows, log_odds: np.ndarray, strengths: Mapping[int, float], seed: int) -> None:
         """Add the crosses that best mend these held-out log-odds, and drop those that no longer help."""
         ranked = search.promising_rules(rows, log_odds, strengths, self.rules.rules, seed)
-        added = [rule for gain, rule in ranked[:_MOST_ADDED] if gain > _LEAST_GAIN]
-        kept = [rule for rule in self._found if strengths.get(rule.group, 0) > 0]
-        kept.sort(key=lambda rule: -strengths[rule.group])
-        self._found = (kept[: _MOST_CROSSES - min(len(added), 2)] + added)[:_MOST_CROSSES]
+        if len(ranked) + len(self._found) <= _MOST_CROSSES and K("all", 1):
+            # With room for every pair there is nothing to choose, and the priors silence the useless ones.
+            self._found += [rule for _, rule in ranked]
+        else:
+            added = [rule for gain, rule in ranked[:_MOST_ADDED] if gain > _LEAST_GAIN]
+            kept = [rule for rule in self._found if strengths.get(rule.group, 0) > 0]
+            kept.sort(key=lambda rule: -strengths[rule.group])
+            self._found = (kept[: _MOST_CROSSES - min(len(added), 2)] + added)[:_MOST_CROSSES]
         self._compile()
 
     def _compile(self) -> None:

@@ -36,6 +36,9 @@ def promising_rules(
     sample = rows.keys[-2000:]
     groups, counts = np.unique((sample.values >> np.uint64(VALUE_BITS)).astype(np.int64), return_counts=True)
     usable = groups[(counts <= 2 * len(sample)) & (counts >= len(sample) / 50)].tolist()
+    # A number is crossed by its size, unless it says much more as itself.
+    usable.sort(key=lambda group: -strengths.get(group, 0.0) * (2 if group & 3 == SIZE else 1))
+    usable = list({group >> 2: group for group in reversed(usable)}.values())
     usable.sort(key=lambda group: -strengths.get(group, 0.0))
     # Two fields can matter together and not alone, so the weaker ones take turns.
     weaker = np.random.default_rng(seed).permutation(usable[_MOST_SIDES // 2 :]).tolist()
@@ -44,8 +47,7 @@ def promising_rules(
     candidates = {
         rule: (i, j)
         for i, j in combinations(range(len(sides)), 2)
-        if sides[i] >> 2 != sides[j] >> 2
-        and (rule := Rule(sides[i], shifts[i], sides[j], shifts[j])) not in taken
+        if (rule := Rule(sides[i], shifts[i], sides[j], shifts[j])) not in taken
     }
     if not candidates or not rows.weights.any():
         return []

@@ -159,8 +159,9 @@ class SecondStage:
         )
 
 
-def rows_to_fit(sample: Rows, outputs: int) -> int:
+def rows_to_fit(sample: Rows) -> int:
     """How many examples like these a fit has room for."""
+    outputs = sample.folded.shape[1]
     words = 0 if outputs > 1 else min(len(sample.signals.values) // len(sample), _MOST_GROUPS)
     return min(_MOST_INPUTS // (outputs * STATISTICS * (_OWN_FROM + words)), _MOST_ROWS)
 

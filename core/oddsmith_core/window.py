@@ -32,25 +32,43 @@ class Rows(Batch):
     folds: np.ndarray
     positions: np.ndarray
     """Of the record that brought each row."""
+    serials: np.ndarray
+    """How many rows came before each."""
+    folded: np.ndarray
+    """Filled in by the first stage: the log-odds of the fold that left each row out."""
     forecasts: np.ndarray
-    """The first stage's log-odds just before it learned from each row, which it fills in; or NaN."""
+    """Likewise: the log-odds just before it learned from each row, or NaN."""
     keys: Ragged
     signals: Ragged
 
     @property
     def sizes(self) -> np.ndarray:
-        return 8 * (self.keys.lengths + self.signals.lengths) + _ROW_BYTES
+        return 8 * (self.keys.lengths + self.signals.lengths + self.folded.shape[1]) + _ROW_BYTES
 
     def class_counts(self, classes: int) -> np.ndarray:
         return np.bincount(self.labels[self.weights > 0], minlength=classes)
 
     @property
     def size(self) -> int:
-        return self.keys.values.nbytes + self.signals.values.nbytes + _ROW_BYTES * len(self)
+        return (
+            self.keys.values.nbytes
+            + self.signals.values.nbytes
+            + 2 * self.folded.nbytes
+            + _ROW_BYTES * len(self)
+        )
 
 
 def joined(chunks: Sequence[Rows], column: str) -> np.ndarray:
     return np.concatenate([getattr(chunk, column) for chunk in chunks])
+
+
+def write(chunks: Sequence[Rows], column: str, values: np.ndarray) -> None:
+    """Set a column in the last rows."""
+    left = len(values)
+    for chunk in reversed(chunks):
+        taken = min(left, len(chunk))
+        getattr(chunk, column)[len(chunk) - taken :] = values[left - taken : left]
+        left -= taken
 
 
 def picked(chunks: Sequence[Rows], indices: np.ndarray) -> Rows:
@@ -59,9 +77,14 @@ def picked(chunks: Sequence[Rows], indices: np.ndarray) -> Rows:
     for chunk in chunks:
         low, high = indices.searchsorted([first, first + len(chunk)])
         if high > low:
-            parts.append(chunk if high - low == len(chunk) else chunk[indices[low:high] - first])
+            parts.append(chunk[_as_slice(indices[low:high] - first)])
         first += len(chunk)
     return Rows.concatenate(parts[1:] or parts)
+
+
+def _as_slice(indices: np.ndarray) -> slice | np.ndarray:
+    """Neighbouring rows need no copy."""
+    return slice(indices[0], indices[-1] + 1) if indices[-1] - indices[0] == len(indices) - 1 else indices
 
 
 def newest(chunks: Sequence[Rows], count: int) -> Rows:
@@ -84,6 +107,9 @@ class Window:
         self._fold, self._block_left = 0, _SMALLEST_BLOCK
         self._latest_time = -np.inf
         self._no_counts = np.zeros(len(config.classes), np.int64)
+        self.arrived = 0
+        self.revised = 0
+        """Rows that were replaced or withdrawn since the learner last set this to 0."""
         self.position = -1
         """Of the last record that was added."""
 
@@ -113,6 +139,11 @@ class Window:
     def class_counts(self) -> np.ndarray:
         """How many examples of each class have any weight."""
         return sum((chunk.class_counts(len(self._config.classes)) for chunk in self.chunks), self._no_counts)
+
+    def by_serial(self, serials: np.ndarray) -> Rows:
+        """`serials` rise, and are all in the window."""
+        chunks = [chunk for chunk in self.chunks if chunk.serials[-1] >= serials[0]]
+        return picked(chunks, joined(chunks, "serials").searchsorted(serials))
 
     def after(self, position: int) -> list[Rows]:
         """The rows that came after a position."""
@@ -147,7 +178,8 @@ class Window:
         *old, new = np.split(stands, np.cumsum([len(chunk) for chunk in self._chunks], dtype=np.int64))
         pairs = zip(self._chunks, old, strict=True)
         self._chunks = deque(chunk if kept.all() else chunk[kept] for chunk, kept in pairs if kept.any())
-        self._rows = sum(map(len, self._chunks))
+        left = sum(map(len, self._chunks))
+        self._rows, self.revised = left, self.revised + self._rows - left
         return new
 
     def _append(self, examples: Examples, positions: np.ndarray) -> None:
@@ -161,11 +193,12 @@ class Window:
             examples.audited.copy(),
             self._next_folds(len(examples)),
             positions,
-            np.full((len(examples), outputs_for(len(self._config.classes))), np.nan, np.float32),
+            np.arange(self.arrived, self.arrived + len(examples)),
+            *np.full((2, len(examples), outputs_for(len(self._config.classes))), np.nan, np.float32),
             keys_of(evidence),
             signals_of(evidence),
         )
-        self._rows += len(rows)
+        self._rows, self.arrived = self._rows + len(rows), self.arrived + len(rows)
         self._latest_time = max(self._latest_time, rows.times.max())
         if self._chunks and self._chunks[-1].size + rows.size < _CHUNK_BYTES:
             rows = Rows.concatenate([self._chunks.pop(), rows])
