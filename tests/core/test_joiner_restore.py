@@ -104,11 +104,18 @@ def test_trimming_frees_the_disk_but_keeps_what_a_snapshot_needs(waiting, tmp_pa
     assert waiting.joiner.oldest > state.oldest
 
 
-def test_a_quiet_log_comes_to_need_none_of_its_records(waiting, monkeypatch):
+def test_a_quiet_log_comes_to_need_only_its_last_records(waiting, monkeypatch):
     monkeypatch.setattr(tape, "SEGMENT_RECORDS", 5)
     for time in range(200, 210):
         waiting.send(until=time)
-    assert waiting.joiner.oldest is None
+    assert waiting.joiner.oldest > 2 * (len(waiting.log) - 5)
+
+
+def test_a_log_trimmed_while_it_was_quiet_still_holds_what_later_events_need():
+    run = Run().send(until=1).send(until=2)
+    trimmed = run.joiner.snapshot().oldest
+    run.send(events(7, 2.5), until=3)
+    assert restored(run, MemoryArchive).missing().start >= trimmed
 
 
 def test_a_folder_that_cannot_be_used_gives_one_clear_error(tmp_path):

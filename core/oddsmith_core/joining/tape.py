@@ -70,7 +70,8 @@ class Tape:
 
     @property
     def oldest(self) -> int | None:
-        return next((segment.first for segment in self._segments if segment.size), None)
+        # The last segment may be empty now, but once it has rows it is refilled from its first record.
+        return next((each.first for each in self._segments if each.size or each is self._segments[-1]), None)
 
     @property
     def bytes(self) -> int:
