@@ -1,0 +1,202 @@
+"""`CountSketch`: approximate counts of any number of keys, in fixed memory."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from oddsmith_core import sketch, wire
+from oddsmith_core.jit import kernel
+from oddsmith_core.library.hashing import hashes
+
+Keys = Iterable[str | bytes | int]
+_BATCH = 4096
+"""So many keys' text and hashes stay in the processor's cache."""
+_PLACES = np.arange(_BATCH)
+_DEEPEST = 32
+_WIDEST = 1 << 32
+_UNSCALED = (1.0,)
+"""A tuple's length is known when a kernel is compiled, which removes its loops over columns."""
+
+
+@dataclass(frozen=True)
+class SavedSketch:
+    update: str
+    seed: int
+    total: float
+    cells: np.ndarray
+
+
+class CountSketch:
+    """A count-min sketch of strings, bytes or whole numbers. `7`, `"7"` and `b"7"` are one key.
+
+    A key has one cell in each of `depth` rows. `update` says what adding does to them:
+
+    - `minimum` raises each to the smallest plus the amount. It never undercounts, and errs least.
+    - `all` adds to each. It never undercounts, and the order of the keys does not matter.
+    - `mean`, `median` and `single` set each to their mean, their median or the first, plus the amount.
+
+    Cells take four bytes while every amount is whole and the total is under 2**32. After that, neighbours
+    pair up into cells of eight bytes, so `width` halves and the memory stays the same.
+
+    >>> sketch = CountSketch(size_bytes=1 << 20, update="minimum")
+    >>> sketch.add(["a", "b", "a"])
+    >>> sketch.estimate(["a", "c"])
+    array([2., 0.])
+    >>> sketch.merge(CountSketch.from_bytes(sketch.to_bytes()))
+    >>> sketch.decay(0.25)
+    >>> sketch.estimate(["a", "b"]), sketch.total
+    (array([1. , 0.5]), 1.5)
+    """
+
+    def __init__(
+        self, size_bytes: int = 1 << 20, update: str = "minimum", *, depth: int = 3, seed: int = 0
+    ) -> None:
+        if update not in sketch.RULES:
+            raise ValueError(f"update is {update!r}. Choose one of {', '.join(sketch.RULES)}.")
+        _check_whole("depth", depth, 1, _DEEPEST)
+        _check_whole("size_bytes", size_bytes, 8 * depth, 4 * depth * _WIDEST)
+        _check_whole("seed", seed, 0, (1 << 32) - 1)
+        self.update, self.seed = update, int(seed)
+        self.total = 0.0
+        """The sum of all amounts, decayed."""
+        self._cells: np.ndarray = np.zeros((depth, size_bytes // (8 * depth) * 2, 1), np.uint32)
+        if update == "mean" or (update == "median" and depth % 2 == 0):
+            self._cells = _paired(self._cells)
+
+    @property
+    def depth(self) -> int:
+        return self._cells.shape[0]
+
+    @property
+    def width(self) -> int:
+        return self._cells.shape[1]
+
+    @property
+    def size_bytes(self) -> int:
+        return self._cells.nbytes
+
+    def add(self, keys: Keys, amounts: ArrayLike = 1.0) -> None:
+        """Count each key by its amount, or all by the same. If anything is refused, nothing is counted."""
+        keys = _listed(keys)
+        count = len(keys)
+        amounts = np.asarray(amounts, np.float64)
+        if amounts.shape not in ((), (count,)):
+            raise ValueError(
+                f"{count} keys have amounts of the shape {amounts.shape}. Give one, or one each."
+            )
+        least, added, whole = _summed(amounts.ravel())
+        total = self.total + added * (1 if amounts.ndim else count)
+        if not (least >= 0 and math.isfinite(total)):
+            raise ValueError(
+                f"Amounts run from {amounts.min()} to {amounts.max()}. Give finite ones, from 0."
+            )
+        batches = [hashes(keys[first : first + _BATCH], self.seed) for first in range(0, count, _BATCH)]
+        self._make_room(total, whole)
+        own = np.empty((min(count, _BATCH), 1))
+        for number, batch in enumerate(batches):
+            own[: len(batch), 0] = amounts[number * _BATCH :][:_BATCH] if amounts.ndim else amounts
+            arguments = self._cells, batch, _PLACES[: len(batch)], own, _UNSCALED
+            if self.update == "minimum":
+                sketch.add_minimum(*arguments)
+            else:
+                sketch.add_by(sketch.RULES.index(self.update), *arguments)
+
+    def estimate(self, keys: Keys) -> np.ndarray:
+        """Each key's count, as float64."""
+        keys = _listed(keys)
+        found = np.empty((len(keys), 1))
+        for first in range(0, len(keys), _BATCH):
+            batch = hashes(keys[first : first + _BATCH], self.seed)
+            arguments = self._cells, batch, _PLACES[: len(batch)], _UNSCALED, found[first:]
+            if self.update in ("minimum", "all"):
+                sketch.estimate(*arguments)
+            else:
+                sketch.estimate_by(sketch.RULES.index(self.update), *arguments)
+        return found.ravel()
+
+    def error_bound(self, confidence: float = 0.95) -> float:
+        """With this chance, a key's estimate is no more than so much above its count. It is never below.
+
+        A row's excess is `total / width` on average, and Markov's inequality does the rest. `mean` and
+        `median` can err either way by any amount, so their bound is infinite.
+        """
+        if not 0 < confidence < 1:
+            raise ValueError(f"confidence is {confidence}. Give a share between 0 and 1, such as 0.95.")
+        if self.update in ("mean", "median"):
+            return math.inf
+        rows = 1 if self.update == "single" else self.depth
+        return self.total / self.width * (1 - confidence) ** (-1 / rows)
+
+    def merge(self, other: "CountSketch") -> None:
+        """Add another sketch's counts to this one's. The error bound then holds for the joint total."""
+        for name in ("seed", "update", "depth", "size_bytes"):
+            if getattr(self, name) != getattr(other, name):
+                raise ValueError(
+                    f"A sketch with {name}={getattr(other, name)!r} cannot be merged into one with "
+                    f"{name}={getattr(self, name)!r}. Create both with the same arguments."
+                )
+        self._make_room(self.total + other.total, whole=other._cells.dtype == np.uint32)
+        self._cells += other._cells if other.width == self.width else _paired(other._cells)
+
+    def decay(self, factor: float) -> None:
+        """Multiply every count by a factor from 0 to 1, such as `0.5 ** (elapsed / half_life)`."""
+        if not 0 <= factor <= 1:
+            raise ValueError(f"The factor is {factor}. Give one from 0 to 1.")
+        if factor < 1:
+            self._make_room(self.total * factor, whole=False)
+            self._cells *= factor
+
+    def to_bytes(self) -> bytes:
+        """The whole sketch, with a format version and a checksum."""
+        return wire.encode(SavedSketch(self.update, self.seed, self.total, self._cells))
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        """Load what `to_bytes` gave. It runs no code from `data`, and damage raises a ValueError."""
+        saved = wire.decode(data, SavedSketch)
+        cells = saved.cells
+        if cells.shape[2:] != (1,) or cells.dtype not in (np.uint32, np.float64):
+            raise wire.WireError(f"No sketch has {cells.dtype} cells of the shape {cells.shape}.")
+        loaded = cls(cells.nbytes, saved.update, depth=len(cells), seed=saved.seed)
+        loaded.total, loaded._cells = saved.total, cells
+        return loaded
+
+    def __repr__(self) -> str:
+        return f"CountSketch({self.size_bytes}, {self.update!r}, depth={self.depth}, seed={self.seed})"
+
+    def _make_room(self, total: float, whole: bool) -> None:
+        """Take on a new total. No cell exceeds the total, so it tells when four bytes may be too few."""
+        if self._cells.dtype == np.uint32 and not (whole and total < 1 << 32):
+            self._cells = _paired(self._cells)
+        self.total = total
+
+
+def _paired(cells: np.ndarray) -> np.ndarray:
+    """At half the width a key's place is half its old one, and the larger neighbour covers both."""
+    return np.maximum(cells[:, 0::2], cells[:, 1::2], dtype=np.float64)
+
+
+def _listed(keys: Keys) -> list[Any]:
+    if isinstance(keys, list):
+        return keys
+    if isinstance(keys, str | bytes):
+        raise TypeError(f"{keys!r:.60} is one key, where a list of keys belongs. Put it in brackets.")
+    return keys.tolist() if isinstance(keys, np.ndarray) else list(keys)
+
+
+@kernel
+def _summed(amounts: np.ndarray) -> tuple[float, float, bool]:
+    """The least amount or else 0, the sum, and whether all are whole."""
+    least, total, whole = 0.0, 0.0, True
+    for amount in amounts:
+        least, total, whole = min(least, amount), total + amount, whole and amount == np.floor(amount)
+    return least, total, whole
+
+
+def _check_whole(name: str, value: Any, least: int, most: int) -> None:
+    if not (isinstance(value, int | np.integer) and least <= value <= most):
+        raise ValueError(f"{name} is {value!r}. Give a whole number from {least:,} to {most:,}.")
