@@ -39,8 +39,9 @@ class Normalizer:
         weights: np.ndarray,
         folds: np.ndarray,
         newest: int = 0,
+        counted: bool = False,
     ) -> "Normalizer":
-        """Fit to held-out scores. `folds` are small whole numbers.
+        """Fit to held-out scores. `folds` are small whole numbers. If `counted`, a weight is a count of rows.
 
         Inner folds have trained on later examples, which serving never has. So the last `newest` rows correct
         the slope and the intercept, as far as they disagree by more than chance.
@@ -54,7 +55,8 @@ class Normalizer:
         if not spread > 1e-9 * max(abs(centre), 1e-280):
             spread = max(abs(centre), 1.0)
         placed = np.clip((scores - centre) / spread, -1, 1)
-        knots, heights = _fit(placed, positive, weights.astype(np.float64), folds.astype(np.uint8), newest)
+        counts = weights.astype(np.float64) if counted else _as_counts(weights.astype(np.float64), positive)
+        knots, heights = _fit(placed, positive, counts, folds.astype(np.uint8), newest)
         return cls(centre + spread * knots, heights)
 
     def log_odds(self, scores: np.ndarray) -> np.ndarray:
@@ -67,9 +69,7 @@ class Normalizer:
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
         """Strictly between 0 and 1. With a column for each class, a row adds up to 1."""
         shares = _softened(self.log_odds(scores).ravel()).reshape(scores.shape)
-        return (
-            shares / shares.sum(axis=1, keepdims=True) if shares.ndim == 2 and shares.shape[1] > 1 else shares
-        )
+        return shares / shares.sum(axis=1, keepdims=True) if shares.size > len(shares) else shares
 
 
 @kernel
@@ -93,14 +93,17 @@ def _softened(log_odds: np.ndarray) -> np.ndarray:
     return shares
 
 
+def _as_counts(weights: np.ndarray, positive: np.ndarray) -> np.ndarray:
+    """The rarer class limits what is known. Scaled like this, its weight tells as much as a count would."""
+    weights = weights / weights.max()
+    rarer = weights[positive == (weights @ positive < weights.sum() / 2)]
+    return weights * (rarer.sum() / (rarer @ rarer) if rarer.any() else 1)
+
+
 def _fit(
     scores: np.ndarray, positive: np.ndarray, weights: np.ndarray, folds: np.ndarray, newest: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Knots and their heights, for scores from -1 to 1."""
-    # The rarer class limits what is known. Scaled like this, its weight tells as much as a count would.
-    weights = weights / weights.max()
-    rarer = weights[positive == (weights @ positive < weights.sum() / 2)]
-    weights *= rarer.sum() / (rarer @ rarer) if rarer.any() else 1
     bins = _bin(scores, positive, weights, folds, int(folds.max()) + 1, len(scores) - newest)
     by_fold, recent = bins[:-1], bins[-1]
     places, positives, totals = by_fold.sum(axis=0)

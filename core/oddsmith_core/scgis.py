@@ -12,11 +12,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oddsmith_core.jit import inline, kernel
-from oddsmith_core.lanes import aligned_zeros, larger, load, prefetch, store, zero
+from oddsmith_core.jit import Function, _compile, inline, kernel
+from oddsmith_core.lanes import LANES, aligned_zeros, larger, load, prefetch, store, zero
 
 LARGEST_SCORE = 30.0
 """Odds start within the exponential of this, which leaves float32 room for the steps of many sweeps."""
+_LARGEST_ODDS = 1e30
 _AHEAD = np.uint64(16)
 
 
@@ -41,7 +42,7 @@ class Problem:
 
     def __init__(self, matrix: Matrix, labels: np.ndarray, weights: np.ndarray, scores: np.ndarray) -> None:
         self.matrix = matrix
-        self._labels, self._weights = labels.reshape(-1, *[1] * (weights.ndim - 1)), weights
+        self._labels, self._weights = labels, weights
         self._binary = len(scores) == 1
         # Each example's odds, and beside them its weight, negative unless it has the class being fitted.
         self._state = aligned_zeros((2 * len(labels), *weights.shape[1:]), scores.dtype.type)
@@ -49,13 +50,15 @@ class Problem:
             self._state[0::2] = np.exp(np.clip(scores[0], -LARGEST_SCORE, LARGEST_SCORE))
             self.reweigh(weights)
         else:
-            self._shares = np.exp(np.maximum(scores - scores.max(axis=0), -LARGEST_SCORE), dtype=np.float64)
+            lags = np.maximum(scores - scores.max(axis=0), -LARGEST_SCORE)
+            self._shares = np.exp(lags, dtype=np.float64, order="C")
             self._total = self._shares.sum(axis=0)
 
     def reweigh(self, weights: np.ndarray) -> None:
         self._weights = weights
         if self._binary:
-            self._sign(1)
+            signs = np.where(self._labels == 1, 1, -1).astype(self._state.dtype)
+            np.multiply(weights.T, signs, out=self._state[1::2].T)
 
     def sweep(
         self, order: np.ndarray, weights: np.ndarray, precisions: np.ndarray, curvatures: np.ndarray
@@ -67,12 +70,11 @@ class Problem:
         """
         gain = np.zeros((1, *weights.shape[2:]), weights.dtype)
         for output in range(len(weights)):
-            rest = self._focus(output)
+            self._focus(output)
             arrays = weights[output], precisions[output], curvatures[output]
-            _sweep(*self.matrix, order, self._state, *arrays, gain)
-            if rest is not None:
-                np.multiply(rest, self._odds(), out=self._shares[output])
-                self._total = rest + self._shares[output]
+            sweep(*self.matrix, order, self._state, *arrays, gain)
+            if not self._binary:
+                release(self._state, self._total, self._shares[output])
         return gain[0]
 
     def compare(self, output: int) -> tuple[np.ndarray, np.ndarray]:
@@ -85,26 +87,52 @@ class Problem:
 
     def scores(self) -> np.ndarray:
         """The examples' scores. With many classes they are known only up to a constant for each example."""
-        return np.log(self._odds())[None] if self._binary else np.log(self._shares).astype(self._state.dtype)
-
-    def _odds(self) -> np.ndarray:
-        return np.clip(self._state[0::2], 1e-30, 1e30)
-
-    def _sign(self, label: int) -> None:
-        signs = np.where(self._labels == label, 1, -1).astype(self._state.dtype)
-        np.multiply(self._weights, signs, out=self._state[1::2])
-
-    def _focus(self, output: int) -> np.ndarray | None:
-        """Set one of many classes against the rest, and return the rest's share."""
         if self._binary:
-            return None
-        rest = np.maximum(self._total - self._shares[output], self._total * 1e-14)
-        self._state[0::2] = self._shares[output] / rest
-        self._sign(output)
-        return rest
+            return np.log(np.clip(self._state[0::2], 1 / _LARGEST_ODDS, _LARGEST_ODDS))[None]
+        return np.log(self._shares).astype(self._state.dtype)
+
+    def _focus(self, output: int) -> None:
+        if not self._binary:
+            weights = np.ascontiguousarray(self._weights)
+            focus(self._state, self._total, self._shares[output], self._labels == output, weights)
 
 
 @inline
+def _rest(total: float, share: float) -> float:
+    return max(total - share, total * 1e-14)
+
+
+@kernel
+def focus(
+    state: np.ndarray, totals: np.ndarray, shares: np.ndarray, members: np.ndarray, weights: np.ndarray
+) -> None:
+    """Set one of many classes against the rest. `shares` are its part of `totals`, `members` its examples."""
+    lanes = LANES if state.ndim == 2 else 1
+    for row, member in enumerate(members):
+        for lane in range(lanes):
+            at, share = row * lanes + lane, shares.flat[row * lanes + lane]
+            state.flat[at + row * lanes] = share / _rest(totals.flat[at], share)
+            state.flat[at + (row + 1) * lanes] = weights.flat[at] if member else -weights.flat[at]
+
+
+@kernel
+def release(state: np.ndarray, totals: np.ndarray, shares: np.ndarray) -> None:
+    """After `focus` and a sweep, bring the class's shares and the totals up to date."""
+    lanes = LANES if state.ndim == 2 else 1
+    for row in range(len(totals)):
+        for lane in range(lanes):
+            at = row * lanes + lane
+            rest = _rest(totals.flat[at], shares.flat[at])
+            shares.flat[at] = rest * min(max(state.flat[at + row * lanes], 1 / _LARGEST_ODDS), _LARGEST_ODDS)
+            totals.flat[at] = rest + shares.flat[at]
+
+
+def _unordered(function: Function) -> Function:
+    """As `inline`, but sums may be taken in any order, so that one model's loops take rows by the vector."""
+    return _compile(function, forceinline=True, fastmath={"reassoc", "contract", "nsz"})
+
+
+@_unordered
 def _exp(x: Any) -> Any:
     """The exponential of at most 2 either way, to seven digits, in arithmetic that lanes have."""
     x = x * 0.125
@@ -114,15 +142,16 @@ def _exp(x: Any) -> Any:
     return y * y
 
 
-@inline
-def _compare(
+@_unordered
+def compare(
     first: np.uint64, last: np.uint64, rows: np.ndarray, values: np.ndarray, state: np.ndarray
 ) -> tuple[Any, Any]:
     """A feature's observed count less its expected count, and how fast its weight changes that."""
     gap, curvature = zero(state), zero(state)
     stride, final, valued = 2 * state.size // len(state), np.uint64(len(rows) - 1), len(values) > 0
     for k in range(first, last):
-        prefetch(state, stride * np.int64(rows[min(k + _AHEAD, final)]))
+        if state.ndim == 2:
+            prefetch(state, stride * np.int64(rows[min(k + _AHEAD, final)]))
         at = 2 * np.int64(rows[k])
         odds, weight = load(state, at), load(state, at + 1)
         against = 1 / (1 + odds)
@@ -135,8 +164,43 @@ def _compare(
     return gap, curvature
 
 
+@inline
+def patch(
+    first: np.uint64,
+    last: np.uint64,
+    rows: np.ndarray,
+    values: np.ndarray,
+    state: np.ndarray,
+    step: Any,
+    room: np.ndarray,
+) -> None:
+    """Bring the odds up to date with a feature's step, which may move no score by more than 2.
+
+    `room` is any array of the state's kind, to work in.
+    """
+    if state.ndim == 1 and len(values):
+        # In a loop of their own, the exponentials are taken by the vector.
+        for block in range(first, last, np.uint64(len(room))):
+            count = min(last - block, np.uint64(len(room)))
+            for k in range(count):
+                store(room, k, _exp(step * values[block + k]))
+            for k in range(count):
+                at = 2 * np.int64(rows[block + k])
+                store(state, at, load(state, at) * load(room, k))
+    # Backwards, since the rows that were read last are still in the cache.
+    elif len(values):
+        for back in range(np.uint64(1), last - first + np.uint64(1)):
+            at = 2 * np.int64(rows[last - back])
+            store(state, at, load(state, at) * _exp(step * values[last - back]))
+    else:
+        factor = _exp(step)
+        for back in range(np.uint64(1), last - first + np.uint64(1)):
+            at = 2 * np.int64(rows[last - back])
+            store(state, at, load(state, at) * factor)
+
+
 @kernel
-def _sweep(
+def sweep(
     starts: np.ndarray,
     rows: np.ndarray,
     values: np.ndarray,
@@ -148,9 +212,10 @@ def _sweep(
     curvatures: np.ndarray,
     gain: np.ndarray,
 ) -> None:
+    room = np.empty_like(state[:512])
     for feature in order:
         first, last = np.uint64(starts[feature]), np.uint64(starts[feature + 1])
-        gap, curvature = _compare(first, last, rows, values, state)
+        gap, curvature = compare(first, last, rows, values, state)
         weight, precision = load(weights, feature), load(precisions, feature)
         gap = gap - precision * weight
         newton = gap / (curvature + precision + 1e-12)
@@ -159,16 +224,7 @@ def _sweep(
         store(weights, feature, weight + step)
         store(curvatures, feature, curvature)
         store(gain, 0, load(gain, 0) + 0.5 * gap * step)
-        # Backwards, since the rows that were read last are still in the cache.
-        if len(values):
-            for back in range(np.uint64(1), last - first + np.uint64(1)):
-                at = 2 * np.int64(rows[last - back])
-                store(state, at, load(state, at) * _exp(step * values[last - back]))
-        else:
-            factor = _exp(step)
-            for back in range(np.uint64(1), last - first + np.uint64(1)):
-                at = 2 * np.int64(rows[last - back])
-                store(state, at, load(state, at) * factor)
+        patch(first, last, rows, values, state, step, room)
 
 
 @kernel
@@ -182,6 +238,6 @@ def _compare_all(
 ) -> None:
     for feature in range(len(gaps)):
         first, last = np.uint64(starts[feature]), np.uint64(starts[feature + 1])
-        gap, curvature = _compare(first, last, rows, values, state)
+        gap, curvature = compare(first, last, rows, values, state)
         store(gaps, feature, gap)
         store(curvatures, feature, curvature)
