@@ -102,7 +102,7 @@ class TestScore:
     def test_callers_that_never_finish_large_bodies_hold_up_nothing_else(self, service, score):
         large = [{"site": "s1"}] * 2000
         with ExitStack() as stack:
-            for _ in range(16):
+            for _ in range(64):
                 stack.enter_context(announce(service, 1 << 20))
             until(lambda: score(large).status == 429)
             assert score({"site": "s1"}).status == 200

@@ -12,6 +12,7 @@ from oddsmith.demo.display import Display, displayed
 from oddsmith.demo.programme import Programme
 from oddsmith.demo.scoreboard import Scoreboard
 from oddsmith.demo.summary import summarise
+from oddsmith.errors import UserError
 from oddsmith.files import Rows
 from oddsmith.kafka.connection import connect
 from oddsmith.kafka.log import Log
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from oddsmith.demo.stage import Stage
 
 _FRAME_SECONDS = 0.5
+_PATIENCE_SECONDS = 120.0
 
 
 def play(programme: Programme, traffic_only: bool) -> None:
@@ -58,6 +60,7 @@ class _Show:
         settings = self._settings
         if self._stage:
             await self._await_service(self._stage)
+        self._answered_at = time.monotonic()
         async with connect(settings) as admin, together() as tasks:
             topic = settings.scored_topic
             count = (await ensure_topics(admin, [Topic(topic, settings.partitions)]))[topic]
@@ -70,6 +73,7 @@ class _Show:
                 await asyncio.sleep(_FRAME_SECONDS)
                 self.status = (self._stage and await self._stage.status()) or self.status
                 self._display.figures(self.board, self.status)
+                self._require_answers()
             for reader in readers:
                 reader.cancel()
 
@@ -85,6 +89,16 @@ class _Show:
     def _all_answered(self) -> bool:
         dead = sum(self.status["dead_letters"].values()) if self.status else 0
         return self.board.scored + dead >= self.sent.events
+
+    def _require_answers(self) -> None:
+        if self._all_answered():
+            self._answered_at = time.monotonic()
+        elif time.monotonic() > self._answered_at + _PATIENCE_SECONDS:
+            settings = self._settings
+            raise UserError(
+                f"No scored record has come for {_PATIENCE_SECONDS:.0f} s. Is a service at {settings.brokers} "
+                f"reading the topic {settings.events_topic} and writing {settings.scored_topic}?"
+            )
 
     async def _send(self) -> None:
         def batches() -> Iterator[Rows]:
@@ -102,4 +116,6 @@ class _Show:
         async with Log(self._settings, partition) as log:
             log.position = start
             while True:
-                self.board.add((await log.fetch(1.0)).records)
+                if len(records := (await log.fetch(1.0)).records):
+                    self.board.add(records)
+                    self._answered_at = time.monotonic()

@@ -18,7 +18,7 @@ def summarise(
 ) -> None:
     console = Console(highlight=False)
     counts = f"Sent {sent:,} events of {programme.title}, and read {board.scored:,} scored records"
-    lines = [f"{counts}, with {board.surplus:,} duplicates."]
+    lines = [f"{counts}, with {board.surplus:,} duplicates or strays."]
     if not finished:
         lines.insert(0, "Stopped early, with some events still on their way.")
     if status:

@@ -6,7 +6,6 @@ It shares the event loop with the stream. So a large body is read in a thread, a
 import asyncio
 import re
 import time
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import msgspec
@@ -14,6 +13,7 @@ import orjson
 import pybase64
 from aiohttp import web
 
+from oddsmith.kafka.tasks import abandonable
 from oddsmith.service.serving import Serving
 from oddsmith.service.worker import Worker
 from oddsmith_core.batches import Events, Rejection
@@ -26,9 +26,11 @@ MOST_EVENTS = 10_000
 STATUSES = (200, 400, 404, 408, 413, 429, 503)
 
 _SMALL_BYTES = 16 << 10
-_LARGE_AT_ONCE = 16
+_LARGE_AT_ONCE = 64
 _BODY_SECONDS = 30.0
 _SLICE_FEATURES = 8192
+_PAUSE_SECONDS = 0.001
+"""Between slices. A commit takes many turns of the loop, and should not wait for a slice in each."""
 _LIST = re.compile(rb"\s*\[")
 _members = msgspec.json.Decoder(list[msgspec.Raw])
 
@@ -43,11 +45,8 @@ class Scores:
         self._worker = worker
         # Not the stream's reader, whose names of fields get published. Each is for one thread.
         self._reader, self._large_reader = (Reader(worker.settings.schema()) for _ in range(2))
-        self._thread = ThreadPoolExecutor(1, "large-bodies")
+        self._one_at_a_time = asyncio.Lock()
         self._large = 0
-
-    def close(self) -> None:
-        self._thread.shutdown(wait=False, cancel_futures=True)
 
     async def answer(self, request: web.Request) -> web.Response:
         started = time.perf_counter()
@@ -67,35 +66,36 @@ class Scores:
             raise _Refusal(503, "not_ready", "the model and the counts are not loaded yet; see /readyz")
         if size is not None and size > BODY_BYTES:
             raise _too_large()
-        large = size is None or size > _SMALL_BYTES or "Content-Encoding" in request.headers
-        if large and self._large >= _LARGE_AT_ONCE:
+        may_be_large = size is None or size > _SMALL_BYTES or "Content-Encoding" in request.headers
+        if may_be_large and self._large >= _LARGE_AT_ONCE:
             raise _Refusal(429, "busy", f"{_LARGE_AT_ONCE} large bodies are in hand already; try again")
-        self._large += large
+        self._large += may_be_large
         try:
-            return await self._score(serving, await _body_of(request), request.content_type)
+            body = await _body_of(request)
+            if len(body) <= _SMALL_BYTES:
+                return await self._score(serving, *_read(self._reader, body, request.content_type))
+            async with self._one_at_a_time:
+                read = await abandonable(_read, self._large_reader, body, request.content_type)
+                return await self._score(serving, *read)
         finally:
-            self._large -= large
+            self._large -= may_be_large
 
-    async def _score(self, serving: Serving, body: bytes, content_type: str) -> bytes:
-        if len(body) <= _SMALL_BYTES:
-            read = _read(self._reader, body, content_type)
-        else:
-            loop = asyncio.get_running_loop()
-            read = await loop.run_in_executor(self._thread, _read, self._large_reader, body, content_type)
-        values, events, rejections, listed = read
+    async def _score(
+        self, serving: Serving, values: Ragged, events: Events, rejections: list[Rejection], listed: bool
+    ) -> bytes:
         if not listed and not len(events):
             kind = rejections[0].kind
             raise _Refusal(413 if kind == "too_large" else 400, kind, rejections[0].detail)
-
         config, now = self._worker.config, time.time()
         scorer, stale = Scorer(config, serving.replica.counts, self._reader), serving.stale(now)
         scorer.predictor = serving.scorer.predictor
         # Naming the reasons reads each event again, in Python.
-        step = 1 if config.reasons else _SLICE_FEATURES * len(events) // (len(events.features.values) + 1) + 1
+        features = _SLICE_FEATURES // 32 if config.reasons else _SLICE_FEATURES
+        step = features * len(events) // (len(events.features.values) + len(events) + 1) + 1
         answers = {each.index: _error(each.kind, each.detail) for each in rejections}
         for first in range(0, len(events), step):
             if first:
-                await asyncio.sleep(0)
+                await asyncio.sleep(_PAUSE_SECONDS)
             part = events if step >= len(events) else events[first : first + step]
             records = scorer.records(part, scorer.score(part, now, stale), values)
             answers.update(zip(part.indices.tolist(), records.to_bytes(), strict=True))

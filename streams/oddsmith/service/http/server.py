@@ -47,7 +47,7 @@ async def serving(worker: Worker, listener: socket.socket) -> AsyncIterator[None
     async def status_json(_: web.Request) -> web.Response:
         return web.json_response(body=orjson.dumps(status(worker)))
 
-    registry, scores = CollectorRegistry(), Scores(worker)
+    registry = CollectorRegistry()
     registry.register(Metrics(worker))
     ProcessCollector(namespace="oddsmith", registry=registry)
     app = web.Application(middlewares=[guard(worker.settings.http_token)], client_max_size=BODY_BYTES)
@@ -56,7 +56,7 @@ async def serving(worker: Worker, listener: socket.socket) -> AsyncIterator[None
     app.router.add_get("/readyz", readyz)
     app.router.add_get("/status", status_json)
     app.router.add_get("/metrics", make_aiohttp_handler(registry))
-    app.router.add_post("/score", scores.answer)
+    app.router.add_post("/score", Scores(worker).answer)
     runner = web.AppRunner(app, access_log=None, logger=logger, shutdown_timeout=1.0)
     await runner.setup()
     try:
@@ -64,4 +64,3 @@ async def serving(worker: Worker, listener: socket.socket) -> AsyncIterator[None
         yield
     finally:
         await runner.cleanup()
-        scores.close()
