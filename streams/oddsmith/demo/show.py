@@ -96,7 +96,7 @@ class _Show:
         elif time.monotonic() > self._answered_at + _PATIENCE_SECONDS:
             settings = self._settings
             raise UserError(
-                f"No scored record has come for {_PATIENCE_SECONDS:.0f} s. Is a service at {settings.brokers} "
+                f"Nothing has been scored for {_PATIENCE_SECONDS:.0f} s. Is a service at {settings.brokers} "
                 f"reading the topic {settings.events_topic} and writing {settings.scored_topic}?"
             )
 
