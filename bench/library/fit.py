@@ -25,7 +25,7 @@ SETS = (*data.TEXTS, *data.TABLES, *data.BUNDLED)
 OURS, DEFAULT, LBFGS = "ours", "ours, default settings", "L-BFGS"
 _NEAR = 1.001
 _MOST_ITERATIONS = 256
-_MOST_POSTS = 3000
+_MOST_POSTS = 2000
 _LIBLINEAR = partial(LogisticRegression, solver="liblinear", tol=1e-12, intercept_scaling=3, random_state=0)
 _CONTENDERS: dict[str, Callable[..., Any]] = {
     OURS: partial(MaxEntClassifier, tol=0),

@@ -15,6 +15,7 @@ from oddsmith_core import CountSketch
 from oddsmith_core.sketch import RULES
 
 CASES = (("newsgroups", 1 << 20), ("newsgroups", 1 << 18), ("criteo", 1 << 18), ("installs", 1 << 18))
+_KEYS_A_ROUND = 50_000
 _PEER_DEPTHS = (2, 3, 4, 5)
 
 
@@ -31,14 +32,17 @@ def ours(keys: list[str], asked: list[str], size: int, update: str = "minimum") 
 
 
 def speed(keys: list[str], size: int, rounds: int = 5) -> tuple[Ratio, float]:
-    """To add every key and estimate it, with three rows on both sides: the ratio, and our seconds a key."""
+    """To make a sketch of three rows, add every key and estimate it: the ratio, and our seconds a key."""
     ours(keys[:9], keys[:9], size)
+    repeats = range(max(_KEYS_A_ROUND // len(keys), 1))
     contenders: dict[str, Callable[[], object]] = {
-        "peer": lambda: peer(keys, keys, size, 3),
-        "ours": lambda: ours(keys, keys, size),
+        "peer": lambda: [peer(keys, keys, size, 3) for _ in repeats],
+        "ours": lambda: [ours(keys, keys, size) for _ in repeats],
     }
     seconds = alternate(contenders, rounds)
-    return Ratio.of(seconds["peer"], seconds["ours"]), statistics.median(seconds["ours"]) / len(keys)
+    return Ratio.of(seconds["peer"], seconds["ours"]), statistics.median(seconds["ours"]) / len(keys) / len(
+        repeats
+    )
 
 
 def errors(keys: list[str], size: int) -> dict[str, np.ndarray]:
@@ -63,7 +67,7 @@ def main(folder: Path) -> None:
         print_row(name, f"{size >> 10} KB", f"{len(found['peer']):,}", *cells, f"{share:.2f}")
     print_head("Keys", "Memory", "In a list", "ns to add and estimate a key", "Times as fast as DataSketches")
     for name, size in CASES:
-        for count in (100, 10_000, 1_000_000):
+        for count in (100, 1000, 10_000, 1_000_000):
             some = keys[name][:count]
             ratio, seconds = speed(some, size)
             print_row(name, f"{size >> 10} KB", f"{len(some):,}", f"{seconds * 1e9:.0f}", ratio)

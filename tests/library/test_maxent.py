@@ -6,6 +6,7 @@ from scipy import sparse
 from sklearn.datasets import load_breast_cancer, load_digits, load_iris, load_wine
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import OneHotEncoder
 
 from oddsmith_core import MaxEntClassifier
 from oddsmith_core.library import solver
@@ -29,6 +30,17 @@ def test_every_solver_reaches_the_optimum_of_logistic_regression(step, kind, cla
     theirs = optimum(X, y, 2.5, weights)
     assert ours.coef_ == pytest.approx(theirs.coef_, abs=1e-4)
     assert ours.predict_proba(X) == pytest.approx(theirs.predict_proba(X), abs=1e-4)
+
+
+@pytest.mark.parametrize("dense", [False, True])
+@pytest.mark.parametrize("classes", [2, 3])
+def test_one_hot_fields_among_numbers_reach_the_optimum_in_few_sweeps(classes, dense):
+    numbers, y = problem(classes, rows=3000)
+    fields = OneHotEncoder().fit_transform(numbers[:, :4].round())
+    X = sparse.hstack([numbers[:, 4:5], numbers[:, 5:6] > 4, fields, numbers[:, 6:7]], format="csr")
+    ours = MaxEntClassifier(tol=1e-10).fit(X.toarray() if dense else X, y)
+    assert ours.coef_ == pytest.approx(optimum(X, y).coef_, abs=2e-3)
+    assert ours.n_iter_ < 60
 
 
 @pytest.mark.parametrize("options", [{"fit_intercept": False}, {"class_weight": "balanced"}])

@@ -21,6 +21,8 @@ class Columns:
     """The same numbers, for products."""
     centres: np.ndarray
     """What was subtracted from each of the user's columns."""
+    fields: np.ndarray
+    """The first column and the end of each run in which every example has exactly one 1."""
 
     @classmethod
     def of(cls, inputs: Any, weights: np.ndarray, intercept: bool) -> "Columns":
@@ -29,7 +31,8 @@ class Columns:
         if sparse.issparse(inputs):
             inputs = inputs.tocsc(copy=True)
             inputs.sum_duplicates()
-            given = inputs.indptr.astype(np.int64), inputs.indices.astype(np.uint32), inputs.data
+            indices = inputs.indices.astype(np.int32, copy=False).view(np.uint32)
+            given = inputs.indptr.astype(np.int64), indices, inputs.data
         else:
             every_row = np.tile(np.arange(count, dtype=np.uint32), width)
             given = np.arange(width + 1) * count, every_row, inputs.flatten("F")
@@ -41,7 +44,16 @@ class Columns:
             raise ValueError(f"Column {peaks.argmax()} of X reaches {peaks.max():.3g}. Scale it down.")
         pointers = starts.astype(np.int32) if len(rows) < 1 << 31 else starts
         array = sparse.csc_array((values, rows.view(np.int32), pointers), shape=(count, width + 1))
-        return cls(Matrix(starts, rows, values[:0] if (values == 1).all() else values, peaks), array, centres)
+        matrix = Matrix(starts, rows, values[:0] if (values == 1).all() else values, peaks)
+        return cls(
+            matrix, array, centres, _fields(*given, count) if intercept else np.empty((0, 2), np.int64)
+        )
+
+    def settle(self, weights: np.ndarray) -> None:
+        """Make the changes that move no probability and lower the penalty, which sweeps find only slowly."""
+        if len(weights) > 1:
+            weights -= weights.mean(axis=0)
+        _move_means(self.fields, self.centres, weights)
 
 
 @kernel
@@ -82,3 +94,39 @@ def _assemble(
         at, peaks[-1] = at + count, 1.0
     new_starts[-1] = at
     return new_starts, new_rows[:at], new_values[:at], peaks
+
+
+@kernel
+def _fields(starts: np.ndarray, rows: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
+    found, runs = np.empty((len(starts), 2), np.int64), np.full(count, -1, np.int32)
+    number = first = covered = 0
+    for column in range(len(starts) - 1):
+        span = range(np.uint64(starts[column]), np.uint64(starts[column + 1]))
+        plain, clashes = True, False
+        for k in span:
+            if values[k] != 0:
+                plain, clashes = values[k] == 1, clashes or runs[rows[k]] == first
+                if not plain:
+                    break
+        if not plain:
+            first, covered = column + 1, 0
+            continue
+        if clashes:
+            first, covered = column, 0
+        for k in span:
+            if values[k] != 0:
+                runs[rows[k]], covered = first, covered + 1
+        if covered == count:
+            found[number, 0], found[number, 1] = first, column + 1
+            number, first, covered = number + 1, column + 1, 0
+    return found[:number]
+
+
+@kernel
+def _move_means(fields: np.ndarray, centres: np.ndarray, weights: np.ndarray) -> None:
+    """What a field's weights have in common goes to the intercept, which has no prior."""
+    for own in weights:
+        for first, end in fields:
+            mean = own[first:end].mean()
+            own[first:end] -= mean
+            own[-1] += mean * (1 - centres[first:end].sum())

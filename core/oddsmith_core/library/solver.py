@@ -72,9 +72,7 @@ class Solver:
         losses, previous, run = [objective.visit(point)], point.copy(), 0
         for sweeps in range(1, self.max_sweeps + 1):
             gain = objective.sweep(SWEEPS[self.step], random.permutation(point.shape[1]), point)
-            if len(point) > 1:
-                # The same change to every class moves no probability, so the prior alone decides it.
-                point -= point.mean(axis=0)
+            objective.settle(point)
             momentum = run / (run + 3) if self.step == "accelerated" else 0
             previous -= point
             previous *= -momentum
@@ -98,6 +96,7 @@ class _Objective:
         self, columns: Columns, labels: np.ndarray, weights: np.ndarray, precisions: np.ndarray
     ) -> None:
         self._columns, self._matrix = columns.array, columns.matrix
+        self.settle = columns.settle
         self._labels, self._weights, self._precisions = labels, weights, precisions
         self._state = np.empty(2 * len(labels))
         self._state[1::2] = np.where(labels == 1, weights, -weights)
