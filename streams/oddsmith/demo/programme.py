@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -71,7 +72,7 @@ def of_file(source: Source, settings: Settings, events: int | None, rate: float 
                 return
 
     settings = _hurried(replace(settings, classes=tuple(source.classes)))
-    return Programme(source.name, settings, batches(), total, rate or _rate(total))
+    return Programme(PurePath(source.name).name, settings, batches(), total, rate or _rate(total))
 
 
 def _rate(events: int | None) -> float:

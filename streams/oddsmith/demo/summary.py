@@ -38,7 +38,7 @@ def summarise(
         if board.campaigns:
             console.print("\nClick rate, predicted / true, in the campaigns that changed there:")
             console.print(_campaigns(board))
-    console.print("\nNext: `oddsmith backtest FILE` tries your own log, and `oddsmith run` is the service.")
+    console.print("\nNext, try `oddsmith backtest FILE` on your own log, or `oddsmith run`.")
 
 
 def _quality(board: Scoreboard) -> Table:
