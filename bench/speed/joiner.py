@@ -1,12 +1,12 @@
-"""Measures the joiner alone: `python bench/join.py speed|memory|restore`."""
+"""The joiner alone, with its writes to disk and without Kafka."""
 
-import argparse
 import resource
 import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
+import click
 import numpy as np
 
 from oddsmith.spool import Spool
@@ -102,12 +102,12 @@ def restore(folder: Path) -> None:
         print(f"disk {disk}: {joiner.status()['waiting']:,} waiting in {time.process_time() - started:.2f} s")
 
 
-if __name__ == "__main__":
-    measures = {measure.__name__: measure for measure in (speed, memory, restore)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("measure", choices=measures)
-    chosen = measures[parser.parse_args().measure]
+_MEASURES = {measure.__name__: measure for measure in (speed, memory, restore)}
+
+
+@click.command(help=__doc__)
+@click.argument("measure", type=click.Choice(list(_MEASURES)))
+def joiner(measure: str) -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        warm = Joiner(Config(), Spool(Path(scratch)))
-        join(warm, traffic(5000, 100, 1.0, 1.0))
-        chosen(Path(scratch))
+        join(Joiner(Config(), Spool(Path(scratch))), traffic(5000, 100, 1.0, 1.0))
+        _MEASURES[measure](Path(scratch))

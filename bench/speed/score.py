@@ -1,4 +1,4 @@
-"""The latency of POST /score, while the demo streams and retrains: `python -m bench.score`."""
+"""The latency of POST /score, while the demo streams and retrains."""
 
 import http.client
 import json
