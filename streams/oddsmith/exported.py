@@ -66,7 +66,7 @@ class ExportedModel:
 
     def explain(self, event: Event, count: int = 10) -> dict[str, Any]:
         """The scored record, with the `count` features that moved it most as its `reasons`."""
-        return self._scorer.explain(_record(event), self.time, count)
+        return self._scorer.explain(_record(event), self.time, count, self._stale)
 
 
 def load(path: str | PathLike[str]) -> ExportedModel:

@@ -99,7 +99,7 @@ def test_a_log_that_someone_else_trimmed_is_reported_and_not_passed_over(service
     service.client.send(examples, [b"gone"])
     (deletion,) = service.client.admin.delete_records([TopicPartition(examples, 0, -1)]).values()
     deletion.result()
-    worker = service.start(role="trainer", partitions=None, shards=None, sketch_size=None)
+    worker = service.start(role="trainer", partitions=4, shards=4, sketch_size="64MB")
     assert worker.process.wait(600) == 2
     assert f"are gone from {examples}" in worker.log.read_text().splitlines()[-1]
 

@@ -37,14 +37,11 @@ def run(settings: Settings, listener: socket.socket, check: Callable[[], None] |
     """Runs until SIGTERM or Ctrl-C. `check` is called every second, and may raise."""
     # Each kernel lets go of the GIL, and would wait 5 ms to get it back from a retrain's Python code.
     sys.setswitchinterval(0.0005)
-    if sys.platform == "win32":
-        loop_factory = None
-    else:
-        from uvloop import new_event_loop as loop_factory
     handlers = {number: signal.getsignal(number) for number in _STOP_SIGNALS}
     try:
-        with asyncio.Runner(loop_factory=loop_factory) as runner, suppress(asyncio.CancelledError):
-            runner.run(_serve(settings, listener, check))
+        # Not uvloop: its write to a connection that has just closed raises an error that aiokafka dies of.
+        with suppress(asyncio.CancelledError):
+            asyncio.run(_serve(settings, listener, check))
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)
