@@ -87,6 +87,10 @@ class LiveCounts:
     def lookup(self, key: int, now: float) -> dict[str, Any]:
         """One key's counts at the longest half-life, and under `half_lives` at each, by its seconds."""
         found = self.estimate(np.array([key], np.uint64), now).reshape(self.columns.quantities, -1)
+        if self.config.unlabelled == "negative":
+            found[FIRST_CLASS] = np.maximum(
+                found[SEEN] - found[FIRST_CLASS + 1 :][: len(self.config.classes) - 1].sum(axis=0), 0
+            )
         views = {
             str(int(half_life)): {
                 "seen": counts[SEEN],

@@ -9,10 +9,12 @@ weights stand for the older ones. Both fill in the rows' `forecasts` and `folded
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from oddsmith_core import search
+from oddsmith_core.audits import Audits
 from oddsmith_core.columns import EVERY_EVENT
 from oddsmith_core.config import Config
 from oddsmith_core.design import Design, Numbered
@@ -31,6 +33,8 @@ _PACED_LANES = (0, 1 + FOLDS, 2 + FOLDS)
 _MOST_WEIGHTS = 1 << 21
 _MOST_FEATURES = 1 << K("room", 17)
 _SURVEYED_ROWS = 1000
+_FIRMNESS = K("firm", 3.0)
+"""A Gaussian for each weight alone lets many that move together chase noise, so it is made firmer."""
 _TOLERANCE = K("tol", 2e-3)
 """A sweep that gains less than this share of the loss's curvature is the last."""
 
@@ -58,33 +62,37 @@ class FirstStage:
         count = len(self._table)
         return self._table.keys.copy(), self._weights[:, :count, 0].copy()
 
-    def refit(self, chunks: Sequence[Rows], new: int) -> None:
+    def refit(self, chunks: Sequence[Rows], new: int, audits: Audits) -> None:
         """Fit to all of `chunks`, whose last `new` rows are new."""
         count = sum(map(len, chunks))
+        if self._can_forecast(new):
+            rows = newest(chunks, new)
+            self._forecast(chunks, self._scores(rows), rows.labels, audits.weights([rows]) / self.unit)
         self.unit = float(joined(chunks, "weights").sum(dtype=np.float64) / joined(chunks, "boosts").sum())
+        own = audits.weights(chunks) / np.float32(self.unit)
         self._unsearched += new
         self.recency.settle()
+        cold = new > count / 2
+        if not cold and self._unsearched > count / 4:
+            self._search(chunks, own)
         rarer = count - int(np.bincount(joined(chunks, "labels")).max())
         self.rulebook.survey(spread(chunks, _SURVEYED_ROWS), rarer)
-        if new <= count / 2:
-            if self._unsearched > count / 4:
-                self._search(chunks)
-            self._fit(chunks, new, cold=False)
-            return
-        # Crosses are found in what a model gets wrong, so first there has to be one.
-        self._fit(chunks, new, cold=True)
-        rules = self.rulebook.rules
-        self._search(chunks)
-        if self.rulebook.rules is not rules:
-            self._fit(chunks, 0, cold=True)
+        self._fit(chunks, own, cold)
+        if cold:
+            # Crosses are found in what a model gets wrong, so first there had to be one.
+            rules = self.rulebook.rules
+            self._search(chunks, own)
+            if self.rulebook.rules is not rules:
+                self._fit(chunks, own, cold)
 
-    def update(self, chunks: Sequence[Rows]) -> None:
+    def update(self, chunks: Sequence[Rows], audits: Audits) -> None:
         """Learn from new rows alone."""
         known = len(self._table)
         room = max(2 * self._room - known, 0) // 8
         design = Design([chunk.keys for chunk in chunks], self.rulebook.rules, room, self._table)
         labels, folds = joined(chunks, "labels"), joined(chunks, "folds")
-        weights = _lane_weights(joined(chunks, "weights") / np.float32(self.unit), folds, self._newest_paces)
+        own = audits.weights(chunks) / np.float32(self.unit)
+        weights = _lane_weights(own, folds, self._newest_paces)
         places, groups = self._table.add(design.keys), Groups(design.keys)
         if len(self._table) > self._weights.shape[1]:
             more = np.zeros((self._outputs, len(self._table) * 3 // 2 - known, LANES), np.float32)
@@ -97,31 +105,33 @@ class FirstStage:
 
         start, precisions = self._weights.take(places, axis=1), self._precisions.take(places, axis=1)
         scores = design.scores(start)
-        self._note_forecasts(chunks, scores)
+        if self._can_forecast(len(labels)):
+            self._forecast(chunks, scores, labels, own)
         problem, moves = Problem(design.matrix, labels, weights, scores), np.zeros_like(start)
         curvatures = self._converge(problem, moves, precisions, most=K("usweeps", 1))
-        self._weights[:, places], self._precisions[:, places] = start + moves, precisions + curvatures
+        self._weights[:, places], self._precisions[:, places] = (
+            start + moves,
+            precisions + _FIRMNESS * curvatures,
+        )
         self._learned, self._unsearched = self._learned + len(labels), self._unsearched + len(labels)
         write(chunks, "folded", _held_out(problem.scores(), folds))
 
-    def _fit(self, chunks: Sequence[Rows], new: int, cold: bool) -> None:
+    def _fit(self, chunks: Sequence[Rows], own: np.ndarray, cold: bool) -> None:
         design = Design([chunk.keys for chunk in chunks], self.rulebook.rules, self._room)
         labels, folds = joined(chunks, "labels"), joined(chunks, "folds")
         paces = self.recency.weights(len(labels))
-        weights = _lane_weights(joined(chunks, "weights") / np.float32(self.unit), folds, paces)
+        weights = _lane_weights(own, folds, paces)
         places = self._table.find(design.keys)
         fitted = aligned_zeros((self._outputs, len(places), LANES), np.float32)
         self._weights.take(places, axis=1, out=fitted, mode="wrap")
         fitted[:, places == ABSENT] = 0
-        scores = design.scores(fitted)
-        self._note_forecasts(chunks, scores[:, len(labels) - new :])
 
         groups = Groups(design.keys)
         factors = feature_factors(groups, design.matrix, labels, weights, self._outputs)
-        problem = Problem(design.matrix, labels, weights, scores)
+        problem = Problem(design.matrix, labels, weights, design.scores(fitted))
         for remaining in reversed(range(8 if cold else 1)):
             precisions = self.priors.precisions(groups, factors)
-            curvatures = self._converge(problem, fitted, precisions, most=5 if cold else K("sweeps", 3))
+            curvatures = self._converge(problem, fitted, precisions, most=K("sweeps", 5))
             problem.reweigh(weights[:, :1] - weights)
             slopes, bends, saved = held_out_derivatives(problem, groups, fitted, precisions, curvatures)
             gain = self.priors.step(groups, slopes, bends, longest=1.0 if cold else 0.5)
@@ -133,7 +143,7 @@ class FirstStage:
         pairs = zip(groups.distinct[strongest].tolist(), saved[strongest] / weights[:, 0].sum(), strict=True)
         self.strengths = {group: float(strength) for group, strength in pairs if group != CROSS}
         self._table, self._weights, self._learned = KeyTable.of(design.keys), fitted, len(labels)
-        self._precisions, self._newest_paces = precisions + curvatures, paces[:, -1:].copy()
+        self._precisions, self._newest_paces = precisions + _FIRMNESS * curvatures, paces[:, -1:].copy()
         write(chunks, "folded", _held_out(problem.scores(), folds))
 
     def _converge(
@@ -149,24 +159,27 @@ class FirstStage:
                 break
         return curvatures
 
-    def _note_forecasts(self, chunks: Sequence[Rows], scores: np.ndarray) -> None:
-        """`scores` are those of the last rows of `chunks`, which no lane has seen."""
-        new = scores.shape[1]
-        # A model that knew much less than its successor says little about it.
-        if not 0 < new <= self._learned / 2:
-            return
+    def _can_forecast(self, new: int) -> bool:
+        """A model that knew much less than its successor says little about it."""
+        return 0 < new <= self._learned / 2
+
+    def _forecast(
+        self, chunks: Sequence[Rows], scores: np.ndarray, labels: np.ndarray, weights: np.ndarray
+    ) -> None:
+        """Note the `scores` of the last rows of `chunks`, which no lane has seen."""
         log_odds = [against_the_rest(scores[:, :, lane].T) for lane in _PACED_LANES]
-        labels, weights = joined(chunks, "labels")[-new:], joined(chunks, "weights")[-new:] / self.unit
         self.recency.judge(np.array([log_losses(each, labels) for each in log_odds]) * weights)
         write(chunks, "forecasts", log_odds[0])
 
-    def _search(self, chunks: Sequence[Rows]) -> None:
+    def _scores(self, rows: Rows) -> np.ndarray:
+        keys, values = self.rulebook.rules.expand(rows.keys)
+        return Numbered(keys.starts, self._table.find(keys.values), values).scores(self._weights)
+
+    def _search(self, chunks: Sequence[Rows], own: np.ndarray) -> None:
         self._unsearched = 0
         rows = newest(chunks, search.rows_to_read(chunks[-1][-100:]))
-        keys, values = self.rulebook.rules.expand(rows.keys)
-        scores = Numbered(keys.starts, self._table.find(keys.values), values).scores(self._weights)
-        seed = int(self._random.integers(1 << 32))
-        self.rulebook.search(rows, _held_out(scores, rows.folds), self.strengths, seed)
+        rows, log_odds = replace(rows, weights=own[-len(rows) :]), _held_out(self._scores(rows), rows.folds)
+        self.rulebook.search(rows, log_odds, self.strengths, int(self._random.integers(1 << 32)))
 
 
 def _lane_weights(own: np.ndarray, folds: np.ndarray, paces: np.ndarray) -> np.ndarray:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from oddsmith_core.audits import Audits
 from oddsmith_core.calibration import Calibration
 from oddsmith_core.columns import EVERY_EVENT
 from oddsmith_core.config import Config
@@ -13,9 +14,9 @@ from oddsmith_core.held_out import HeldOut, hold_out
 from oddsmith_core.knobs import K
 from oddsmith_core.measures import losses
 from oddsmith_core.model import Model
-from oddsmith_core.odds import against_the_rest
+from oddsmith_core.odds import against_the_rest, has_two_classes
 from oddsmith_core.rules import ALONE
-from oddsmith_core.second_stage import Blend, SecondStage, rows_to_fit
+from oddsmith_core.second_stage import Blend, SecondStage, rows_to_fit, trust_in_surprise
 from oddsmith_core.window import Rows, Window
 
 _FEW_EXAMPLES, _FEW_FEATURES = 10_000, K("cheap", 600_000)
@@ -26,9 +27,7 @@ _MOST_UNBLENDED = K("unblended", 0.12)
 """Likewise, before a second stage that is serving is fitted again."""
 _JUDGED_ROWS = 100_000
 _NEWEST_SHARE = 0.05
-_ENOUGH_AUDITS = 50
 _ENOUGH_SIGNALS = 100
-_ENOUGH_OF_A_CLASS = 5
 
 
 @dataclass(frozen=True)
@@ -43,9 +42,10 @@ class Learner:
         self._classes = config.classes
         self._first, self._second = FirstStage(config), SecondStage()
         self._held_out: HeldOut | None = None
-        self._position = -1
+        self._position, self._trust = -1, 1.0
         self._unswept = self._unblended = 0
-        self._by_audits = self._blended = self._blend_serves = False
+        self._audits = Audits(())
+        self._blended = self._blend_serves = False
 
     def fit(self, window: Window, number: int, thorough: bool = False) -> Candidate:
         """The window must hold two classes. `thorough` sweeps all of it, however little is new."""
@@ -57,20 +57,19 @@ class Learner:
         thorough |= size <= 1 or self._unswept >= min(_NEWEST_SHARE * size**2, _MOST_UNSWEPT) * len(window)
         # Rows that were replaced or withdrawn still weigh on the model until the next sweep.
         thorough |= not 0 < new <= len(window) / 4 or window.revised > len(window) / 100
+        before, self._audits = self._audits, Audits(chunks)
+        thorough |= (before.enough, before.biased) != (self._audits.enough, self._audits.biased)
         if thorough:
-            self._first.refit(chunks, new)
+            self._first.refit(chunks, new, self._audits)
             self._unswept = window.revised = 0
         else:
-            self._first.update(new_chunks)
+            self._first.update(new_chunks, self._audits)
 
-        # Users mostly report mistakes. So given enough audit labels, only those say how likely things are.
-        audits = np.concatenate([chunk.labels[chunk.audited & (chunk.weights > 0)] for chunk in chunks])
-        by_audits, self._by_audits = self._by_audits, _has_both(audits, _ENOUGH_AUDITS)
         if self._blended:
             outdated = self._blend_serves and self._unblended >= _MOST_UNBLENDED * len(window)
         else:
-            outdated = any(len(chunk.signals.values) for chunk in new_chunks)
-        if thorough or outdated or by_audits != self._by_audits or self._held_out is None:
+            outdated = not self._audits.biased and any(len(chunk.signals.values) for chunk in new_chunks)
+        if thorough or outdated or self._held_out is None:
             self._held_out, self._unblended = self._fit_second(window), 0
         else:
             added = self._apply_second(window, new_chunks)
@@ -78,16 +77,22 @@ class Learner:
         return self._assemble(self._held_out, window, number)
 
     def _fit_second(self, window: Window) -> HeldOut:
-        held_out = hold_out(window.chunks, self._first.unit, self._by_audits, rows_to_fit(window.chunks[-1]))
+        held_out = hold_out(
+            window.chunks, self._first.unit, self._audits.enough, rows_to_fit(window.chunks[-1])
+        )
         informed, rows = _with_signals(window, held_out)
-        self._blended = _has_both(rows.labels, _ENOUGH_SIGNALS)
+        plain, weights = held_out.plain[informed], held_out.weights[informed]
+        # Counts of the mistakes that users report say more about the last model than about the traffic.
+        self._blended = not self._audits.biased and has_two_classes(rows.labels, _ENOUGH_SIGNALS)
+        self._trust = 0.0 if self._audits.biased else trust_in_surprise(rows, plain, weights)
         if self._blended:
-            plain, weights = held_out.plain[informed], held_out.weights[informed]
-            held_out.informed[informed] = self._second.fit(rows, plain, weights, self._first.strengths)
+            held_out.informed[informed] = self._second.fit(
+                rows, plain, weights, self._first.strengths, self._trust
+            )
         return held_out
 
     def _apply_second(self, window: Window, new_chunks: list[Rows]) -> HeldOut:
-        held_out = hold_out(new_chunks, self._first.unit, self._by_audits, _JUDGED_ROWS)
+        held_out = hold_out(new_chunks, self._first.unit, self._audits.enough, _JUDGED_ROWS)
         if self._blended and len(held_out):
             informed, rows = _with_signals(window, held_out)
             held_out.informed[informed] = self._second.blend.scores(
@@ -99,12 +104,12 @@ class Learner:
         first = self._first
         recent = window.arrived - _NEWEST_SHARE * len(window)
         plain, example_losses = _calibrate(held_out, held_out.plain, recent)
-        blend, informed = Blend.untrained(), plain
+        blend, informed = Blend.untrained(self._trust), plain
         has_signals = ~np.isnan(held_out.informed[:, 0])
-        if self._blended and _has_both(held_out.labels[has_signals], _ENOUGH_SIGNALS):
+        if self._blended and has_two_classes(held_out.labels[has_signals], _ENOUGH_SIGNALS):
             part = held_out if has_signals.all() else held_out[has_signals]
             calibration, part_losses = _calibrate(part, part.informed, recent)
-            if part.weights @ (part_losses - example_losses[has_signals]) < 0:
+            if part.weights @ (example_losses[has_signals] - part_losses) > 0:
                 blend, informed, example_losses[has_signals] = self._second.blend, calibration, part_losses
         rules = np.array(first.rulebook.rules.rules, np.int64).reshape(-1, 4)
         keys, weights = first.served()
@@ -116,8 +121,8 @@ class Learner:
         base_loss = float(held_out.weights @ -np.log(totals / totals.sum())[held_out.labels])
         loss = float(held_out.weights @ example_losses)
         # The margin is for the few numbers that the normalizer has fitted to these very examples.
-        if base_rate_only := base_loss - loss < 2:
-            model, loss = _base_rate(model, totals), base_loss
+        if base_rate_only := base_loss - loss < 4:
+            model, loss = _base_rate(model, totals, self._trust), base_loss
         self._blend_serves = model.informed is not model.plain
         figures = {
             "examples": len(window),
@@ -127,7 +132,7 @@ class Learner:
             "gain": 100 * (1 - loss / base_loss),
             "base_rate_only": base_rate_only,
             "second_stage": self._blend_serves,
-            "calibrated_by_audits": self._by_audits,
+            "calibrated_by_audits": self._audits.enough,
             "swept_whole_window": not self._unswept,
             "priors": first.priors.levels,
             "half_life": round(len(window) / first.recency.halvings) if first.recency.halvings else None,
@@ -157,10 +162,6 @@ def _with_signals(window: Window, held_out: HeldOut) -> tuple[np.ndarray, Rows]:
     return informed, rows if informed.all() else rows[informed]
 
 
-def _has_both(labels: np.ndarray, enough: int) -> bool:
-    return len(labels) >= enough and len(labels) - int(np.bincount(labels).max()) >= _ENOUGH_OF_A_CLASS
-
-
 def _calibrate(rows: HeldOut, scores: np.ndarray, recent: float) -> tuple[Calibration, np.ndarray]:
     """A calibration of held-out scores, and each row's loss under it."""
     newest = int(np.count_nonzero(rows.serials >= recent)) * K("drift", 1)
@@ -168,7 +169,7 @@ def _calibrate(rows: HeldOut, scores: np.ndarray, recent: float) -> tuple[Calibr
     return calibration, losses(calibration.probabilities(scores), rows.labels)
 
 
-def _base_rate(model: Model, totals: np.ndarray) -> Model:
+def _base_rate(model: Model, totals: np.ndarray, trust: float) -> Model:
     scores = np.log(totals[1:] / totals[0] if len(totals) == 2 else totals / totals.sum()).astype(np.float32)
     calibration = Calibration.constant(float(against_the_rest(scores[None]).max()))
     return replace(
@@ -176,7 +177,7 @@ def _base_rate(model: Model, totals: np.ndarray) -> Model:
         rules=model.rules[:0],
         keys=np.array([EVERY_EVENT]),
         weights=scores[:, None],
-        blend=Blend.untrained(),
+        blend=Blend.untrained(trust),
         plain=calibration,
         informed=calibration,
     )

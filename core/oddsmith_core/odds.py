@@ -1,10 +1,15 @@
-"""Arithmetic on scores and probabilities of the shape (examples, outputs). Two classes have one output."""
+"""Arithmetic on labels, and on scores of the shape (examples, outputs). Two classes have one output."""
 
 import numpy as np
 
 
 def outputs_for(classes: int) -> int:
     return 1 if classes == 2 else classes
+
+
+def has_two_classes(labels: np.ndarray, enough: int) -> bool:
+    """Whether there are `enough` labels, and a few of them outside the commonest class."""
+    return len(labels) >= enough and len(labels) - int(np.bincount(labels).max()) >= 5
 
 
 def sigmoid(log_odds: np.ndarray) -> np.ndarray:

@@ -25,6 +25,7 @@ _OWN_FROM = 3
 """Weights come in rows of eight: the slope and the intercept, all traffic, any group, then chosen groups."""
 _MOST_GROUPS = K("groups", 32)
 _MOST_INPUTS = K("inputs", 10_000_000)
+_SURPRISE_PRECISION = 100.0
 _MOST_ROWS = 100_000
 _HESSIAN_ROWS = 3000
 _LOSS_PER_GROUP = K("lpg", 50.0)
@@ -39,10 +40,10 @@ class Blend:
     weights: np.ndarray
 
     @classmethod
-    def untrained(cls) -> "Blend":
-        """The first stage and the surprise."""
+    def untrained(cls, trust: float = 1.0) -> "Blend":
+        """The first stage, and that share of the surprise."""
         weights = np.zeros((_OWN_FROM, STATISTICS), np.float32)
-        weights[0, 0] = weights[1, SURPRISE] = 1
+        weights[0, 0], weights[1, SURPRISE] = 1, trust
         return cls(np.zeros(0, np.int64), weights)
 
     @property
@@ -85,7 +86,7 @@ class SecondStage:
         self._usual = 100.0
 
     def fit(
-        self, rows: Rows, log_odds: np.ndarray, weights: np.ndarray, strengths: dict[int, float]
+        self, rows: Rows, log_odds: np.ndarray, weights: np.ndarray, strengths: dict[int, float], trust: float
     ) -> np.ndarray:
         """Fit to rows with signals and their held-out log-odds. Returns the second stage's held-out scores."""
         outputs = log_odds.shape[1]
@@ -100,7 +101,7 @@ class SecondStage:
         _fill(starts, rows.signals.values.view(np.int8).reshape(-1, STATISTICS), slots, inputs)
         inputs[:, 0, 0], inputs[:, 0, 1] = log_odds.ravel(), 1
         by_lane = weights * (folds != np.arange(-1, FOLDS)[:, None])
-        scores = self._newton(inputs.reshape(len(inputs), -1), positive.astype(np.float32), by_lane)
+        scores = self._newton(inputs.reshape(len(inputs), -1), positive.astype(np.float32), by_lane, trust)
         self.blend = Blend(self.blend.groups, self._lanes[:, :, 0].astype(np.float32))
         return scores[1 + folds, np.arange(len(folds))].reshape(log_odds.shape)
 
@@ -112,15 +113,17 @@ class SecondStage:
         self._precisions = np.where(sources >= 0, self._precisions[sources], self._usual)
         self.blend = Blend(groups, self._lanes[:, :, 0].astype(np.float32))
 
-    def _newton(self, inputs: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    def _newton(
+        self, inputs: np.ndarray, positive: np.ndarray, weights: np.ndarray, trust: float
+    ) -> np.ndarray:
         """Improve the lanes. Returns the scores, by lane."""
         size = inputs.shape[1]
         centre = np.zeros(size, np.float32)
-        centre[: _OWN_FROM * STATISTICS] = Blend.untrained().weights.ravel()
+        centre[: _OWN_FROM * STATISTICS] = Blend.untrained(trust).weights.ravel()
         lanes = self._lanes.reshape(size, -1).T.astype(np.float32)
         scores = lanes @ inputs.T
         precisions = np.repeat(self._precisions, STATISTICS).astype(np.float32)
-        precisions[:STATISTICS], precisions[STATISTICS + SURPRISE] = 1.0, K("surp", 100.0)
+        precisions[:STATISTICS], precisions[STATISTICS + SURPRISE] = 1.0, _SURPRISE_PRECISION
         fresh = True
         for _ in range(K("newton", 8)):
             chance = sigmoid(scores)
@@ -157,6 +160,17 @@ class SecondStage:
         self._precisions = np.clip(
             (np.maximum(determined, 0) + a) / (squares + a / usual / K("hyper2", 4)), 1, 1e6
         )
+
+
+def trust_in_surprise(rows: Rows, log_odds: np.ndarray, weights: np.ndarray) -> float:
+    """The share of the surprise to follow: all of it, less what these rows' labels say against that."""
+    outputs = log_odds.shape[1]
+    words = rows.signals.values.view(np.int8).reshape(-1, STATISTICS)
+    surprises = words[rows.signals.starts[:-1, None] + np.arange(outputs), SURPRISE] * STEP
+    chance, weighted = sigmoid(log_odds + surprises), weights[:, None] * surprises
+    slope = (weighted * (targets(rows.labels, outputs) - chance)).sum()
+    bend = (weighted * surprises * chance * (1 - chance)).sum()
+    return float(np.clip(1 + slope / (bend + _SURPRISE_PRECISION), 0, 1))
 
 
 def rows_to_fit(sample: Rows) -> int:

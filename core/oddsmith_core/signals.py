@@ -29,6 +29,9 @@ SURPRISE = 7
 STEP = 1 / 16
 
 _EVERY_EVENT = np.array([EVERY_EVENT])
+_FEWEST_LABELS = 15
+_LEAST_IF_NEW, _LEAST_IF_OLD = 4.0, 12.0
+"""Few features are new, so chance has few tries among them."""
 _COMMON = 200.0
 """Well past this count a feature is simply common, so that a change in traffic moves no score."""
 
@@ -60,15 +63,21 @@ def _odds_ratio(positives: float, expected: float, total: float) -> float:
 
 
 @inline
-def _surprise(
-    surprises: np.ndarray, positives: float, expected: float, total: float, new: bool, upward: bool
-) -> None:
-    """Record how sure a feature's departure is, how far to follow it, and the feature's own log-odds."""
+def _is_new(found: np.ndarray, key: int) -> bool:
+    """Whether a feature began within a few of the shortest half-lives, and well after the traffic did."""
+    age = np.log((found[key, SEEN, -1] + 1) / (found[key, SEEN, 0] + 1))
+    return bool(age < min(0.4 * np.log((found[0, SEEN, -1] + 1) / (found[0, SEEN, 0] + 1)), 1.0))
+
+
+@inline
+def _surprise(surprises: np.ndarray, positives: float, expected: float, total: float, least: float) -> None:
+    """Record how sure a feature's departure is, how far to follow it, and the feature's own log-odds.
+
+    It counts for nothing below `least` squared standard errors, and in full from one and a half times that.
+    """
     variance = max(expected * (1 - expected / total), positives * (1 - positives / total), 1.0)
     evidence = (positives - expected) ** 2 / variance
-    # Few features are new, so chance has few tries among them.
-    least = 4.0 if new else 12.0
-    if evidence > least and (positives > expected or not upward):
+    if evidence > least:
         departure = np.log(_odds_ratio(positives, expected, total))
         trust = min(2 * (evidence / least - 1), 1.0) * min(max(4 * abs(departure) - 1.5, 0.0), 1.0)
         surprises[0], surprises[1] = evidence * trust, departure * trust
@@ -83,9 +92,8 @@ def _ratios(found: np.ndarray, unit: float, silence_is_negative: bool) -> tuple[
     for key in range(len(found)):
         for h in range(3, -1, -1):
             seen, positives = found[key, SEEN, h] * scale, found[key, POSITIVE, h] * scale
-            total = (
-                max(seen, positives) if silence_is_negative else positives + found[key, NEGATIVE, h] * scale
-            )
+            labelled = positives + found[key, NEGATIVE, h] * scale
+            total = max(seen, positives) if silence_is_negative else labelled
             expected = min(found[key, EXPECTED, h] * scale, total)
             ratios[key, h] = _odds_ratio(positives, expected, total)
             if key == 0 and h == 3:
@@ -93,11 +101,15 @@ def _ratios(found: np.ndarray, unit: float, silence_is_negative: bool) -> tuple[
             if h & 1:
                 ratios[key, 4 + h // 2] = _odds_ratio(positives, total * base, total)
                 ratios[key, 6 + h // 2] = 1 + _COMMON / (seen + 1)
-            if h == 0 and total >= 15 and (positives - expected) ** 2 > 4:
-                new = found[key, SEEN, 3] * found[0, SEEN, 0] < 0.7 * found[key, SEEN, 0] * found[0, SEEN, 3]
-                new |= found[key, SEEN, 3] < 1.05 * found[key, SEEN, 0]
-                # Under `negative`, too few clicks may only be late clicks.
-                _surprise(surprises[key], positives, expected, total, new, silence_is_negative)
+        if total < _FEWEST_LABELS or 0.7 < ratios[key, 0] < 1 / 0.7:
+            continue
+        new = _is_new(found, key)
+        if not new:
+            # A departure that has lasted is an earlier model's mistake. Only a change is news.
+            expected = total * expected * ratios[key, 1] / (total - expected + expected * ratios[key, 1])
+        # Under `negative`, too few clicks may only be late clicks.
+        if positives > expected or not silence_is_negative:
+            _surprise(surprises[key], positives, expected, total, _LEAST_IF_NEW if new else _LEAST_IF_OLD)
     ratios[0, 6:] = 1
     return ratios, surprises
 
@@ -172,13 +184,11 @@ def _class_ratios(found: np.ndarray, unit: float) -> tuple[np.ndarray, np.ndarra
             for c in range(classes):
                 ratios[key, c, h] = (found[key, FIRST_CLASS + c, h] / unit + 0.5) / (total * overall[c] + 0.5)
             # No expectation is counted for each class, so only a new feature can be a surprise.
-            if (
-                h == 0
-                and total >= 15
-                and found[key, SEEN, 1] * found[0, SEEN, 0] < 0.3 * (found[key, SEEN, 0] * found[0, SEEN, 1])
-            ):
+            if h == 0 and total >= _FEWEST_LABELS and _is_new(found, key):
                 positives = found[key, FIRST_CLASS + top, 0] / unit
-                _surprise(surprises[key], positives, total * overall[top], total, False, True)
+                _surprise(
+                    surprises[key], positives, min(total * overall[top], positives), total, _LEAST_IF_OLD
+                )
                 surprises[key, 3] = top
     return ratios, surprises
 

@@ -13,6 +13,8 @@ from oddsmith_core.odds import outputs_for
 from oddsmith_core.ragged import Ragged
 
 FOLDS = 5
+_SURENESS = np.array([0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98, 1.5])
+STRATA = 2 * (len(_SURENESS) + 1)
 _BLOCK_SHARE = 0.05
 """Folds take turns by blocks of time, each this share of the window. A burst then stays in one fold."""
 _SMALLEST_BLOCK = 4
@@ -29,6 +31,8 @@ class Rows(Batch):
     """The event's own weight, times how many examples it stands for."""
     boosts: np.ndarray
     audited: np.ndarray
+    strata: np.ndarray
+    """How sure the published probability was, and whether it was right (see `audits`)."""
     folds: np.ndarray
     positions: np.ndarray
     """Of the record that brought each row."""
@@ -184,13 +188,16 @@ class Window:
 
     def _append(self, examples: Examples, positions: np.ndarray) -> None:
         evidence = examples.evidence
+        headers = headers_of(evidence)
+        right = examples.labels == np.where(headers["model"], headers["choice"], 1)
         rows = Rows(
             examples.ids.copy(),
             examples.times.copy(),
             examples.labels.astype(np.int16),
-            headers_of(evidence)["weight"] * examples.boosts.astype(np.float32),
+            headers["weight"] * examples.boosts.astype(np.float32),
             examples.boosts.astype(np.float32),
             examples.audited.copy(),
+            (2 * _SURENESS.searchsorted(headers["probability"]) + right).astype(np.uint8),
             self._next_folds(len(examples)),
             positions,
             np.arange(self.arrived, self.arrived + len(examples)),
