@@ -8,6 +8,8 @@ ENV PATH=/opt/oddsmith/bin:$PATH \
     NUMBA_CPU_FEATURES=""
 
 FROM base AS build
+# Faust has no wheel for Arm.
+RUN apt-get update && apt-get install -y --no-install-recommends build-essential
 RUN python -m venv /opt/uv && /opt/uv/bin/pip install --no-cache-dir "uv==0.14.*"
 ENV UV_PROJECT_ENVIRONMENT=/opt/oddsmith UV_NO_CACHE=1 UV_PYTHON_DOWNLOADS=never
 WORKDIR /source

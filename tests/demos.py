@@ -93,7 +93,7 @@ class Demo:
 
     def finished(self, status=0):
         assert self.process.wait(900) == status, self.progress
-        assert "Traceback" not in self.progress
+        assert not re.search("Traceback|ERROR|Warning", self.progress), self.progress
         return self
 
 

@@ -37,15 +37,16 @@ def test_the_demo_learns_the_simulated_traffic_and_leaves_nothing_behind(tmp_pat
 
 
 @pytest.mark.kafka
-def test_a_file_is_played_until_ctrl_c_which_still_gives_a_summary(tmp_path):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_file_is_played_until_a_signal_which_still_gives_a_summary(tmp_path, number):
     draw = random.Random(0)
     colours = [draw.choice(["red", "blue"]) for _ in range(60_000)]
     rows = [f"{colour},{'no' if (colour == 'red') == (draw.random() < 0.1) else 'yes'}" for colour in colours]
     (tmp_path / "[b]log.csv").write_text("\n".join(["colour,label", *rows]))
     with demo(tmp_path, "[b]log.csv", "--rate=300") as run:
         run.playing().until(lambda status: status["quality"]["weight"] > 100)
-        run.process.send_signal(signal.SIGINT)
-        run.finished(128 + signal.SIGINT)
+        run.process.send_signal(number)
+        run.finished(128 + number)
     assert "Stopped early" in run.summary
     assert "events of [b]log.csv" in run.summary
     assert survivors(run.children, seconds=0) == []

@@ -155,6 +155,22 @@ def test_a_token_guards_everything_but_health_and_metrics(service):
     assert "0pen" not in service.logs()
 
 
+@pytest.mark.kafka
+def test_a_process_with_one_role_shows_only_its_own_part(service):
+    worker = service.start(role="joiner", **{"pass": "tenant"}).ready()
+    worker.until(lambda status: status["uptime"] > 1)
+    page, metrics = worker.get("/"), samples(worker.get("/metrics"))
+    assert ("Labels joined" in page, "Events scored" in page, 'label="Traffic"' in page) == (
+        True,
+        False,
+        True,
+    )
+    assert [key for key in metrics if key[0] == "oddsmith_lag_records"] == [
+        ("oddsmith_lag_records", "joiner")
+    ]
+    assert ("oddsmith_sketch_fill_ratio",) not in metrics
+
+
 class Bound(Exception):
     pass
 

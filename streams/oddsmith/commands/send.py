@@ -25,9 +25,8 @@ def command(
     order, and labels in the order in which they became known. Nothing is sent until the whole file has
     been read without a fault.
     """
-    import asyncio
-
     from oddsmith.kafka.connection import client_options
+    from oddsmith.kafka.tasks import run_until_stopped
     from oddsmith.publishing import Sent, publish
 
     if rate is not None and not rate > 0:
@@ -43,7 +42,7 @@ def command(
 
         try:
             with progress_bar("Sending", len(source)) as show:
-                asyncio.run(
+                run_until_stopped(
                     publish(
                         settings, source, source.classes, rate=rate, largest=source.largest, progress=report
                     )

@@ -16,7 +16,7 @@ from oddsmith.errors import UserError
 from oddsmith.files import Rows
 from oddsmith.kafka.connection import connect
 from oddsmith.kafka.log import Log
-from oddsmith.kafka.tasks import together
+from oddsmith.kafka.tasks import run_until_stopped, together
 from oddsmith.kafka.topics import Topic, ensure_topics
 from oddsmith.publishing import Sent, publish
 from oddsmith.settings import Settings
@@ -41,7 +41,7 @@ def play(programme: Programme, traffic_only: bool) -> None:
             if not traffic_only:
                 stage = stack.enter_context(staged(settings, display.say))
             show = _Show(programme, stage.settings if stage else settings, display, stage)
-            asyncio.run(show.run())
+            run_until_stopped(show.run())
             finished = True
     finally:
         if show and show.sent.events:

@@ -41,7 +41,7 @@ class Stage:
                 f"The demo's service ended with status {self.service.status}: {last.removeprefix('Error: ')}"
             )
         token, timeout = self.settings.http_token, aiohttp.ClientTimeout(_ANSWER_SECONDS)
-        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        headers = {"Authorization": f"Bearer {token.strip()}"} if token else {}
         try:
             async with aiohttp.request("GET", f"{self.url}status", headers=headers, timeout=timeout) as reply:
                 return await reply.json()

@@ -1,7 +1,9 @@
 """Tasks that stand or fall together, and work that may be left behind."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+import signal
+import sys
+from collections.abc import AsyncIterator, Callable, Coroutine
 from concurrent.futures import Future
 from contextlib import asynccontextmanager
 from threading import Thread
@@ -41,3 +43,17 @@ async def abandonable(function: Callable[..., Result], *arguments: Any) -> Resul
 
     Thread(target=call, daemon=True).start()
     return await asyncio.wrap_future(future)
+
+
+def run_until_stopped(main: Coroutine[Any, Any, Result]) -> Result:
+    """Like `asyncio.run`, but SIGTERM cancels `main` as Ctrl-C does, so that clients close in order."""
+    with asyncio.Runner() as runner:
+        loop = runner.get_loop()
+        task = loop.create_task(main)
+        usual = signal.signal(signal.SIGTERM, lambda *_: loop.call_soon_threadsafe(task.cancel))
+        try:
+            return runner.run(asyncio.wait_for(task, None))
+        except asyncio.CancelledError:
+            sys.exit(128 + signal.SIGTERM)
+        finally:
+            signal.signal(signal.SIGTERM, usual)
