@@ -19,7 +19,6 @@ from oddsmith_core.columns import EVERY_EVENT
 from oddsmith_core.config import Config
 from oddsmith_core.design import Design, Numbered
 from oddsmith_core.keys import CROSS
-from oddsmith_core.knobs import K
 from oddsmith_core.lanes import LANES, aligned_zeros
 from oddsmith_core.odds import against_the_rest, log_losses, outputs_for
 from oddsmith_core.priors import Groups, Priors, feature_factors, held_out_derivatives
@@ -31,11 +30,11 @@ from oddsmith_core.window import FOLDS, Rows, joined, newest, spread, write
 
 _PACED_LANES = (0, 1 + FOLDS, 2 + FOLDS)
 _MOST_WEIGHTS = 1 << 21
-_MOST_FEATURES = 1 << K("room", 17)
+_MOST_FEATURES = 1 << 17
 _SURVEYED_ROWS = 1000
-_FIRMNESS = K("firm", 3.0)
+_FIRMNESS = 3.0
 """A Gaussian for each weight alone lets many that move together chase noise, so it is made firmer."""
-_TOLERANCE = K("tol", 2e-3)
+_TOLERANCE = 2e-3
 """A sweep that gains less than this share of the loss's curvature is the last."""
 
 
@@ -46,7 +45,6 @@ class FirstStage:
         """For the strongest groups, about how much held-out loss each saves an example."""
         self.unit = 1.0
         """An ordinary example's weight."""
-        self.sweeps = 0
         self._outputs = outputs_for(len(config.classes))
         self._room = min(_MOST_WEIGHTS // self._outputs, _MOST_FEATURES)
         self._table = KeyTable.of(np.array([EVERY_EVENT]))
@@ -108,7 +106,7 @@ class FirstStage:
         if self._can_forecast(len(labels)):
             self._forecast(chunks, scores, labels, own)
         problem, moves = Problem(design.matrix, labels, weights, scores), np.zeros_like(start)
-        curvatures = self._converge(problem, moves, precisions, most=K("usweeps", 1))
+        curvatures = self._converge(problem, moves, precisions, most=1)
         self._weights[:, places], self._precisions[:, places] = (
             start + moves,
             precisions + _FIRMNESS * curvatures,
@@ -131,7 +129,7 @@ class FirstStage:
         problem = Problem(design.matrix, labels, weights, design.scores(fitted))
         for remaining in reversed(range(8 if cold else 1)):
             precisions = self.priors.precisions(groups, factors)
-            curvatures = self._converge(problem, fitted, precisions, most=K("sweeps", 5))
+            curvatures = self._converge(problem, fitted, precisions, most=5)
             problem.reweigh(weights[:, :1] - weights)
             slopes, bends, saved = held_out_derivatives(problem, groups, fitted, precisions, curvatures)
             gain = self.priors.step(groups, slopes, bends, longest=1.0 if cold else 0.5)
@@ -154,7 +152,6 @@ class FirstStage:
         for _ in range(most):
             order = self._random.permutation(weights.shape[1])
             gain = problem.sweep(order, weights, precisions, curvatures)[0]
-            self.sweeps += 1
             if gain < _TOLERANCE * curvatures[:, 0, 0].sum():
                 break
         return curvatures

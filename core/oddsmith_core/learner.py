@@ -6,24 +6,24 @@ from typing import Any
 import numpy as np
 
 from oddsmith_core.audits import Audits
+from oddsmith_core.blend import Blend
 from oddsmith_core.calibration import Calibration
 from oddsmith_core.columns import EVERY_EVENT
 from oddsmith_core.config import Config
 from oddsmith_core.first_stage import FirstStage
 from oddsmith_core.held_out import HeldOut, hold_out
-from oddsmith_core.knobs import K
 from oddsmith_core.measures import losses
 from oddsmith_core.model import Model
 from oddsmith_core.odds import against_the_rest, has_two_classes
 from oddsmith_core.rules import ALONE
-from oddsmith_core.second_stage import Blend, SecondStage, rows_to_fit, trust_in_surprise
+from oddsmith_core.second_stage import SecondStage, rows_to_fit, trust_in_surprise
 from oddsmith_core.window import Rows, Window
 
-_FEW_EXAMPLES, _FEW_FEATURES = 10_000, K("cheap", 600_000)
+_FEW_EXAMPLES, _FEW_FEATURES = 10_000, 600_000
 """While the window is within either, every retrain sweeps all of it."""
-_MOST_UNSWEPT = K("unswept", 0.5)
+_MOST_UNSWEPT = 0.5
 """The share of a large window that may come in by updates before all of it is swept again."""
-_MOST_UNBLENDED = K("unblended", 0.12)
+_MOST_UNBLENDED = 0.12
 """Likewise, before a second stage that is serving is fitted again."""
 _JUDGED_ROWS = 100_000
 _NEWEST_SHARE = 0.05
@@ -164,7 +164,7 @@ def _with_signals(window: Window, held_out: HeldOut) -> tuple[np.ndarray, Rows]:
 
 def _calibrate(rows: HeldOut, scores: np.ndarray, recent: float) -> tuple[Calibration, np.ndarray]:
     """A calibration of held-out scores, and each row's loss under it."""
-    newest = int(np.count_nonzero(rows.serials >= recent)) * K("drift", 1)
+    newest = int(np.count_nonzero(rows.serials >= recent))
     calibration = Calibration.fit(scores, rows.labels, rows.weights, rows.counts, rows.folds, newest)
     return calibration, losses(calibration.probabilities(scores), rows.labels)
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from oddsmith_core.blend import Blend
 from oddsmith_core.calibration import Calibration
 from oddsmith_core.odds import outputs_for
-from oddsmith_core.second_stage import Blend
 
 
 @dataclass(frozen=True)

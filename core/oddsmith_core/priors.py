@@ -10,13 +10,12 @@ import numpy as np
 
 from oddsmith_core.jit import kernel
 from oddsmith_core.keys import CROSS, VALUE_BITS, WORD
-from oddsmith_core.knobs import K
 from oddsmith_core.lanes import load, store
 from oddsmith_core.scgis import Matrix, Problem
 from oddsmith_core.table import KeyTable
 from oddsmith_core.window import FOLDS
 
-_USUAL_LEVELS = np.log([4.0, K("wl", 0.07)])
+_USUAL_LEVELS = np.log([4.0, 0.07])
 _PULLS = np.array([0.5, 5.0])
 """How firmly a group is held to its level. A few odd texts make most of the loss, so words' groups more."""
 _INTERCEPT = 0.05

@@ -9,7 +9,7 @@ from oddsmith_core.keys import CROSS, VALUE_BITS
 from oddsmith_core.predictor import Predictor
 from oddsmith_core.ragged import Ragged
 from oddsmith_core.rules import ALONE
-from oddsmith_core.signals import STATISTICS, STEP, SURPRISE
+from oddsmith_core.signals import STEP, SURPRISE, statistics_of
 from oddsmith_core.table import ABSENT
 
 REASON = np.dtype([("effect", "<f8"), ("key", "<u8"), ("groups", "<i8", 2)])
@@ -84,7 +84,7 @@ def _of_counts(predictor: Predictor, features: Ragged, signals: Ragged) -> tuple
     found["groups"][:, 0], found["groups"][:, 1] = groups[firsts], ALONE
 
     # The surprise is put down to the group that departs most in its direction.
-    words = signals.values.view(np.int8).reshape(-1, STATISTICS) * STEP
+    words = statistics_of(signals) * STEP
     surprises = words[~of_groups, SURPRISE][rows] * blend.weights[1, SURPRISE]
     order = np.lexsort((-words[of_groups, 0] * surprises, rows))
     leaders = order[np.flatnonzero(np.diff(rows, prepend=-1))]

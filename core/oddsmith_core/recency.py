@@ -6,8 +6,6 @@ after their last fit, and the model moves to the pace of a challenger that is cl
 
 import numpy as np
 
-from oddsmith_core.knobs import K
-
 _PACES = (0.0, 1.5, 3.0, 6.0, 12.0, 24.0)
 """Halvings of weight from the newest example to the oldest."""
 _NEEDED = np.array([2.0, 1.0])
@@ -17,7 +15,7 @@ _MEMORY = 0.9
 
 class Recency:
     def __init__(self) -> None:
-        self._index = K("pace0", 0)
+        self._index = 0
         self._leads, self._variances = np.zeros(2), np.zeros(2)
 
     @property
@@ -42,6 +40,6 @@ class Recency:
     def settle(self) -> None:
         faster, slower = self._leads > _NEEDED * np.sqrt(self._variances) + 1
         index = int(np.clip(self._index + int(faster) - int(slower), 0, len(_PACES) - 1))
-        if index != self._index and K("recency", 1):
+        if index != self._index:
             self._index = index
             self._leads, self._variances = np.zeros(2), np.zeros(2)

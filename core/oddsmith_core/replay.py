@@ -13,16 +13,15 @@ from oddsmith_core.batches import NO_LABEL, Events, Labels, Mark, Observations, 
 from oddsmith_core.config import Config, Schema
 from oddsmith_core.counts import LiveCounts
 from oddsmith_core.joiner import Joiner
-from oddsmith_core.knobs import K
 from oddsmith_core.ragged import Ragged
 from oddsmith_core.reading import Reader
 from oddsmith_core.scored import Scored
 from oddsmith_core.scorer import Scorer
 from oddsmith_core.trainer import Trainer, Verdict
 
-_STEP_SECONDS = K("step", 300.0)
+_STEP_SECONDS = 300.0
 _LONGEST_STEP = 4096
-_STEP_SHARES = K("shortest", 1 / 20_000), K("longest", 1 / 200)
+_STEP_SHARES = 1 / 20_000, 1 / 200
 """The least and the most rows in a step, as shares of all the rows before it."""
 
 

@@ -6,18 +6,17 @@ import numpy as np
 
 from oddsmith_core import search
 from oddsmith_core.keys import SIZE, VALUE_BITS
-from oddsmith_core.knobs import K
 from oddsmith_core.rules import DOUBLING, Rule, Rules, named_rules
 from oddsmith_core.window import Rows
 
-_SHIFTS = K("shifts", (DOUBLING, DOUBLING + 2))
-_ENOUGH_FOR_FINE = K("fine", 10_000)
+_SHIFTS = (DOUBLING, DOUBLING + 2)
+_ENOUGH_FOR_FINE = 10_000
 """With this many examples outside the commonest class, fine sizes need no coarser ones to lean on."""
 _MOST_SIZES = 64
-_MOST_CROSSES = K("crosses", 12)
+_MOST_CROSSES = 12
 _MOST_ADDED = 4
 """Crosses overlap, so a search adds few, and the next one sees what they left."""
-_LEAST_GAIN = K("least", 5.0)
+_LEAST_GAIN = 5.0
 
 
 class Rulebook:
@@ -39,7 +38,7 @@ class Rulebook:
     def search(self, rows: Rows, log_odds: np.ndarray, strengths: Mapping[int, float], seed: int) -> None:
         """Add the crosses that best mend these held-out log-odds, and drop those that no longer help."""
         ranked = search.promising_rules(rows, log_odds, strengths, self.rules.rules, seed)
-        if len(ranked) + len(self._found) <= _MOST_CROSSES and K("all", 1):
+        if len(ranked) + len(self._found) <= _MOST_CROSSES:
             # With room for every pair there is nothing to choose, and the priors silence the useless ones.
             self._found += [rule for _, rule in ranked]
         else:

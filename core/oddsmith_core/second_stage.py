@@ -7,75 +7,22 @@ weight at a time; one Hessian, taken from a sample, serves the model and all its
 With many classes there is one row for each example and class, that class against the rest.
 """
 
-from dataclasses import dataclass
-from functools import cached_property
-
 import numpy as np
 
+from oddsmith_core.blend import OWN_FROM, Blend
 from oddsmith_core.jit import kernel
-from oddsmith_core.keys import VALUE_BITS, group_of
-from oddsmith_core.knobs import K
+from oddsmith_core.keys import VALUE_BITS
 from oddsmith_core.odds import sigmoid, targets
-from oddsmith_core.ragged import Ragged
-from oddsmith_core.rules import run_end, slot_of, slot_table
-from oddsmith_core.signals import STATISTICS, STEP, SURPRISE
+from oddsmith_core.signals import STATISTICS, STEP, SURPRISE, statistics_of
 from oddsmith_core.window import FOLDS, Rows
 
-_OWN_FROM = 3
-"""Weights come in rows of eight: the slope and the intercept, all traffic, any group, then chosen groups."""
-_MOST_GROUPS = K("groups", 32)
-_MOST_INPUTS = K("inputs", 10_000_000)
+_MOST_GROUPS = 32
+_MOST_INPUTS = 10_000_000
 _SURPRISE_PRECISION = 100.0
 _MOST_ROWS = 100_000
 _HESSIAN_ROWS = 3000
-_LOSS_PER_GROUP = K("lpg", 50.0)
+_LOSS_PER_GROUP = 50.0
 """A group gets weights of its own for each this much of information in the labels."""
-
-
-@dataclass(frozen=True)
-class Blend:
-    """The second stage as it serves."""
-
-    groups: np.ndarray
-    weights: np.ndarray
-
-    @classmethod
-    def untrained(cls, trust: float = 1.0) -> "Blend":
-        """The first stage, and that share of the surprise."""
-        weights = np.zeros((_OWN_FROM, STATISTICS), np.float32)
-        weights[0, 0], weights[1, SURPRISE] = 1, trust
-        return cls(np.zeros(0, np.int64), weights)
-
-    @property
-    def slope(self) -> float:
-        """The weight of the first stage's log-odds."""
-        return float(self.weights[0, 0])
-
-    @cached_property
-    def _slots(self) -> np.ndarray:
-        return slot_table(self.groups.tolist())
-
-    @cached_property
-    def _by_slot(self) -> np.ndarray:
-        """The weights of each chosen group, then for all traffic, and last of any other group."""
-        shared = self.weights[2]
-        return np.vstack([self.weights[_OWN_FROM:] + shared, self.weights[1], shared]) * np.float32(STEP)
-
-    def effects(self, keys: Ragged, signals: Ragged, outputs: int) -> np.ndarray:
-        """What each word adds to the log-odds."""
-        words = signals.values.view(np.int8).reshape(-1, STATISTICS)
-        return _effects(words, _word_slots(keys, signals, outputs, self._slots), self._by_slot)
-
-    def scores(self, log_odds: np.ndarray, keys: Ragged, signals: Ragged) -> np.ndarray:
-        """Every row must have signals."""
-        effects = self.effects(keys, signals, log_odds.shape[1])
-        if log_odds.shape[1] == 1 and len(effects):
-            effects = np.add.reduceat(effects, signals.starts[:-1])
-        return (
-            self.slope * log_odds.astype(np.float64)
-            + float(self.weights[0, 1])
-            + effects.reshape(log_odds.shape)
-        )
 
 
 class SecondStage:
@@ -95,10 +42,10 @@ class SecondStage:
         chance = sigmoid(log_odds.ravel())
         information = float(weights @ np.abs(positive - chance)) / 2
         self._adopt(_choose_groups(rows, strengths, int(information / _LOSS_PER_GROUP) * (outputs == 1)))
-        slots = _word_slots(rows.keys, rows.signals, outputs, self.blend._slots)
+        slots = self.blend.word_slots(rows.keys, rows.signals, outputs)
         starts = rows.signals.starts if outputs == 1 else np.arange(len(positive) + 1)
         inputs = np.zeros((len(positive), len(self._lanes), STATISTICS), np.float32)
-        _fill(starts, rows.signals.values.view(np.int8).reshape(-1, STATISTICS), slots, inputs)
+        _fill(starts, statistics_of(rows.signals), slots, inputs)
         inputs[:, 0, 0], inputs[:, 0, 1] = log_odds.ravel(), 1
         by_lane = weights * (folds != np.arange(-1, FOLDS)[:, None])
         scores = self._newton(inputs.reshape(len(inputs), -1), positive.astype(np.float32), by_lane, trust)
@@ -107,8 +54,8 @@ class SecondStage:
 
     def _adopt(self, groups: np.ndarray) -> None:
         """Groups that stay keep their weights and their priors."""
-        before = {group: _OWN_FROM + slot for slot, group in enumerate(self.blend.groups.tolist())}
-        sources = np.array([*range(_OWN_FROM), *(before.get(group, -1) for group in groups.tolist())])
+        before = {group: OWN_FROM + slot for slot, group in enumerate(self.blend.groups.tolist())}
+        sources = np.array([*range(OWN_FROM), *(before.get(group, -1) for group in groups.tolist())])
         self._lanes = np.where((sources >= 0)[:, None, None], self._lanes[sources], 0)
         self._precisions = np.where(sources >= 0, self._precisions[sources], self._usual)
         self.blend = Blend(groups, self._lanes[:, :, 0].astype(np.float32))
@@ -119,13 +66,13 @@ class SecondStage:
         """Improve the lanes. Returns the scores, by lane."""
         size = inputs.shape[1]
         centre = np.zeros(size, np.float32)
-        centre[: _OWN_FROM * STATISTICS] = Blend.untrained(trust).weights.ravel()
+        centre[: OWN_FROM * STATISTICS] = Blend.untrained(trust).weights.ravel()
         lanes = self._lanes.reshape(size, -1).T.astype(np.float32)
         scores = lanes @ inputs.T
         precisions = np.repeat(self._precisions, STATISTICS).astype(np.float32)
         precisions[:STATISTICS], precisions[STATISTICS + SURPRISE] = 1.0, _SURPRISE_PRECISION
         fresh = True
-        for _ in range(K("newton", 8)):
+        for _ in range(8):
             chance = sigmoid(scores)
             bends = weights * chance * (1 - chance)
             if fresh:
@@ -143,7 +90,7 @@ class SecondStage:
             lanes += lengths[:, None] * steps
             scores += lengths[:, None] * moves
             fresh = reach[0] > 0.7
-            if (lengths * promised).max() < 1 + K("ntol", 1e-3) * bends[0].sum():
+            if (lengths * promised).max() < 1 + 1e-3 * bends[0].sum():
                 break
         self._lanes = lanes.T.reshape(self._lanes.shape)
         self._reweigh_evidence((lanes[0] - centre) ** 2, 1 - precisions * covariance.diagonal())
@@ -152,20 +99,18 @@ class SecondStage:
     def _reweigh_evidence(self, squares: np.ndarray, determined: np.ndarray) -> None:
         """MacKay's rule: a row's precision is how many of its weights the data fix, over their squares."""
         squares, determined = (each.reshape(-1, STATISTICS).sum(axis=1) for each in (squares, determined))
-        if len(squares) > _OWN_FROM:
-            own = slice(_OWN_FROM, None)
+        if len(squares) > OWN_FROM:
+            own = slice(OWN_FROM, None)
             self._usual = float((determined[own].sum() + 1) / (squares[own].sum() + 1 / self._usual))
-        usual = np.append([1.0, 10.0, 100.0], np.full(len(squares) - _OWN_FROM, self._usual))
-        a = K("hyper", 0.5)
-        self._precisions = np.clip(
-            (np.maximum(determined, 0) + a) / (squares + a / usual / K("hyper2", 4)), 1, 1e6
-        )
+        usual = np.append([1.0, 10.0, 100.0], np.full(len(squares) - OWN_FROM, self._usual))
+        # Half a weight's worth of belief in a rather firm prior keeps a row from running away.
+        self._precisions = np.clip((np.maximum(determined, 0) + 0.5) / (squares + 0.125 / usual), 1, 1e6)
 
 
 def trust_in_surprise(rows: Rows, log_odds: np.ndarray, weights: np.ndarray) -> float:
     """The share of the surprise to follow: all of it, less what these rows' labels say against that."""
     outputs = log_odds.shape[1]
-    words = rows.signals.values.view(np.int8).reshape(-1, STATISTICS)
+    words = statistics_of(rows.signals)
     surprises = words[rows.signals.starts[:-1, None] + np.arange(outputs), SURPRISE] * STEP
     chance, weighted = sigmoid(log_odds + surprises), weights[:, None] * surprises
     slope = (weighted * (targets(rows.labels, outputs) - chance)).sum()
@@ -177,7 +122,7 @@ def rows_to_fit(sample: Rows) -> int:
     """How many examples like these a fit has room for."""
     outputs = sample.folded.shape[1]
     words = 0 if outputs > 1 else min(len(sample.signals.values) // len(sample), _MOST_GROUPS)
-    return min(_MOST_INPUTS // (outputs * STATISTICS * (_OWN_FROM + words)), _MOST_ROWS)
+    return min(_MOST_INPUTS // (outputs * STATISTICS * (OWN_FROM + words)), _MOST_ROWS)
 
 
 def _choose_groups(rows: Rows, strengths: dict[int, float], room: int) -> np.ndarray:
@@ -201,45 +146,14 @@ def _hessian(inputs: np.ndarray, bends: np.ndarray) -> np.ndarray:
     return (scaled.T @ scaled).astype(np.float64)
 
 
-def _word_slots(keys: Ragged, signals: Ragged, outputs: int, slots: np.ndarray) -> np.ndarray:
-    """Each word's chosen group, -1 for another group, or -2 for all traffic."""
-    found = np.full(len(signals.values), -2, np.int8)
-    if outputs == 1:
-        _find_slots(keys.starts, keys.values, signals.starts, slots, found)
-    return found
-
-
-@kernel
-def _find_slots(
-    starts: np.ndarray, keys: np.ndarray, word_starts: np.ndarray, slots: np.ndarray, found: np.ndarray
-) -> None:
-    for row in range(len(starts) - 1):
-        at, end = starts[row], starts[row + 1]
-        for word in range(word_starts[row] + 1, word_starts[row + 1]):
-            if at < end:
-                found[np.uint64(word)] = slot_of(slots, group_of(keys[np.uint64(at)]))
-                at = run_end(keys, at, end)
-
-
-@kernel
-def _effects(words: np.ndarray, slots: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    effects = np.empty(len(words), np.float32)
-    for i in range(len(words)):
-        slot, effect = np.uint64(slots[i] + len(weights) * (slots[i] < 0)), np.float32(0)
-        for s in range(STATISTICS):
-            effect += np.float32(words[i, s]) * weights[slot, s]
-        effects[i] = effect
-    return effects
-
-
 @kernel
 def _fill(starts: np.ndarray, words: np.ndarray, slots: np.ndarray, inputs: np.ndarray) -> None:
     step = np.float32(STEP)
     for row in range(len(inputs)):
         for i in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-            place = np.uint64(_OWN_FROM + slots[i])
+            place = np.uint64(OWN_FROM + slots[i])
             for s in range(STATISTICS):
                 inputs[row, place, s] += np.float32(words[i, s]) * step
-        for place in range(_OWN_FROM, inputs.shape[1]):
+        for place in range(OWN_FROM, inputs.shape[1]):
             for s in range(STATISTICS):
                 inputs[row, 2, s] += inputs[row, place, s]

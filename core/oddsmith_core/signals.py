@@ -55,6 +55,11 @@ def read_signals(
     return Ragged(starts, words.view(np.uint64).ravel())
 
 
+def statistics_of(signals: Ragged) -> np.ndarray:
+    """The words of all events, as int8 of the shape (words, `STATISTICS`)."""
+    return signals.values.view(np.int8).reshape(-1, STATISTICS)
+
+
 @inline
 def _odds_ratio(positives: float, expected: float, total: float) -> float:
     """Observed odds over expected odds, with one of each class added to both."""

@@ -1,0 +1,227 @@
+"""What the whole loop learns, on streams whose true probabilities are known."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from oddsmith.simulator import CHANGED, NEW, Simulator
+from oddsmith_core.batches import NO_LABEL
+from oddsmith_core.config import Schema
+from oddsmith_core.keys import VALUE, field_group
+from oddsmith_core.measures import measure
+from oddsmith_core.replay import Replay
+from tests.core.streams import SMALL, Bench, clicks, logit, names, play, replayed, stream_of
+
+
+def late(array):
+    return array[len(array) // 2 :]
+
+
+def regret(scored, stream):
+    """By how many points of gain the second half falls short of the truth."""
+    labels = late(stream.labels)
+    return measure(late(stream.truth), labels).gain - measure(late(scored.probabilities), labels).gain
+
+
+def crosses(replay):
+    return [set(cross["groups"]) for cross in replay.verdicts[-1].figures["crosses"]]
+
+
+def groups(*fields):
+    return {field_group(field, VALUE) for field in fields}
+
+
+def test_probabilities_come_close_to_the_truth():
+    stream = clicks(20_000)
+    scored, _ = replayed(stream)
+    assert regret(scored, stream) < 0.6
+    assert late(scored.probabilities).mean() == pytest.approx(late(stream.truth).mean(), rel=0.03)
+
+
+def test_cutting_the_rows_up_differently_changes_no_score():
+    stream = clicks(4000)
+    whole, pieces = replayed(stream)[0], replayed(stream, size=137)[0]
+    np.testing.assert_array_equal(whole.probabilities, pieces.probabilities)
+
+
+@pytest.mark.parametrize("row", [30, 700, 2500])
+def test_a_label_changes_no_score_before_it_is_known(row):
+    stream = clicks(4000)
+    labels = stream.labels.copy()
+    labels[row:] = 1 - labels[row:]
+    before, after = replayed(stream)[0], replayed(replace(stream, labels=labels))[0]
+    unknown = stream.times <= stream.label_times[row]
+    np.testing.assert_array_equal(before.probabilities[unknown], after.probabilities[unknown])
+    assert (before.probabilities[~unknown] != after.probabilities[~unknown]).any()
+
+
+def test_random_labels_and_unique_values_give_an_auc_of_a_half():
+    count = 10_000
+    noise = np.random.default_rng(1).integers(0, 300, count)
+    stream = stream_of({"visit": names(np.arange(count)), "noise": names(noise)}, np.zeros(count))
+    scored, replay = replayed(replace(stream, label_times=stream.times))
+    quality = measure(late(scored.probabilities), late(stream.labels))
+    assert quality.auc == pytest.approx(0.5, abs=0.025)
+    assert quality.gain > -0.2
+    assert replay.verdicts[-1].figures["gain"] < 0.2
+
+
+def test_a_pair_that_matters_only_together_is_found_among_many_fields():
+    values = np.random.default_rng(2).integers(0, 4, (12, 12_000))
+    log_odds = np.where((values[3] + values[8]) % 2, 1.5, -1.5)
+    stream = stream_of({f"f{i}": names(column) for i, column in enumerate(values)}, log_odds)
+    scored, replay = replayed(stream)
+    assert crosses(replay)[0] == groups("f3", "f8")
+    assert regret(scored, stream) < 1
+
+
+def test_a_named_cross_is_used_even_between_lists():
+    left, right = np.random.default_rng(3).integers(0, 2, (2, 3000))
+    tags = [[f"t{each}", "a", "b", "c"] for each in left]
+    stream = stream_of({"tags": tags, "side": names(right)}, np.where(left == right, 2.0, -2.0))
+    assert regret(replayed(stream)[0], stream) > 30
+    assert regret(replayed(stream, crosses=(("tags", "side"),))[0], stream) < 2
+
+
+def test_numbers_that_never_repeat_are_learned_by_their_size():
+    price = np.exp(np.random.default_rng(4).normal(0, 2, 6000))
+    stream = stream_of({"price": price}, 0.7 * np.log(price))
+    assert regret(replayed(stream)[0], stream) < 1.5
+
+
+def test_text_that_says_nothing_does_no_harm():
+    random = np.random.default_rng(5)
+    site = random.integers(0, 20, 10_000)
+    titles = [" ".join(row) for row in names(random.integers(0, 2000, (10_000, 6)))]
+    stream = stream_of({"site": names(site), "title": titles}, np.linspace(-2.5, 0.5, 20)[site])
+    assert regret(replayed(stream)[0], stream) < 1
+    fresh = Bench().add(stream[:8000])
+    fresh.retrain()
+    assert regret(fresh.score(stream[6000:]), stream[6000:]) < 1
+
+
+def test_old_examples_fade_where_effects_drift_and_not_where_they_stay():
+    random = np.random.default_rng(6)
+    site = random.integers(0, 50, 30_000)
+    phases = random.uniform(0, 2 * np.pi, 50)[site]
+    drifting = stream_of({"site": names(site)}, 2 * np.sin(phases + np.arange(30_000) / 4000))
+    scored, replay = replayed(drifting)
+    assert replay.verdicts[-1].figures["half_life"] < 10_000
+    assert regret(scored, drifting) < 5
+    assert replayed(clicks(30_000))[1].verdicts[-1].figures["half_life"] is None
+
+
+def test_updates_between_sweeps_of_a_large_window_lose_little():
+    random = np.random.default_rng(7)
+    values, effects = random.integers(0, 60, (40, 60_000)), random.normal(0, 0.25, (40, 60))
+    log_odds = np.take_along_axis(effects, values, axis=1).sum(axis=0)
+    stream = stream_of({f"f{i}": names(column) for i, column in enumerate(values)}, log_odds)
+    stepwise = Bench().add(stream[:30_000])
+    swept = [stepwise.retrain().figures["swept_whole_window"]]
+    for first in range(30_000, 50_000, 2000):
+        swept.append(stepwise.add(stream[first : first + 2000]).retrain().figures["swept_whole_window"])
+    at_once = Bench().add(stream[:50_000])
+    at_once.retrain()
+    assert sum(swept) <= 3 and not any(swept[-2:])
+    unseen = stream[40_000:]
+    assert regret(stepwise.score(unseen), unseen) < regret(at_once.score(unseen), unseen) + 0.4
+
+
+def test_many_classes_are_told_apart_and_their_shares_add_up():
+    random = np.random.default_rng(8)
+    kind = random.integers(0, 4, 4000)
+    labels = np.where(random.random(4000) < 0.8, kind, random.integers(0, 4, 4000)).astype(np.int16)
+    stream = replace(stream_of({"kind": names(kind)}, np.zeros(4000)), labels=labels)
+    shares = late(replayed(stream, classes=tuple("abcd"))[0].probabilities)
+    np.testing.assert_allclose(shares.sum(axis=1), 1)
+    assert (shares.argmax(axis=1) == late(kind)).all()
+    assert shares.max(axis=1).mean() == pytest.approx(0.85, abs=0.03)
+
+
+@pytest.mark.parametrize("scale", [1e-3, 1e6])
+def test_weights_count_by_their_ratios(scale):
+    stream = stream_of({"site": names(np.arange(12_000) % 3)}, np.zeros(12_000))
+    columns = {"site": names(np.arange(12_000) % 3), "w": scale * np.where(stream.labels, 3, 1)}
+    scored, _ = replayed(stream_of(columns, np.zeros(12_000)), Schema(weight_field="w"))
+    assert late(scored.probabilities).mean() == pytest.approx(0.75, abs=0.02)
+
+
+def test_keeping_few_negatives_leaves_probabilities_unbiased():
+    stream = Simulator(1, rate=20, click_rate=0.0023, negatives_after=30).take(800_000)
+    scored, replay = replayed(stream, keep_negatives=0.025)
+    assert stream.truth.mean() == pytest.approx(0.005, rel=0.25)
+    assert len(replay.trainer.window) < 25_000
+    assert late(scored.probabilities).mean() == pytest.approx(late(stream.truth).mean(), rel=0.05)
+
+
+def test_late_clicks_and_silent_negatives_give_the_true_rate():
+    stream = Simulator(2, rate=20, click_delay=200, longest_delay=1700).take(400_000)
+    scored, _ = replayed(stream, unlabelled="negative", wait=1800.0)
+    assert stream.clicked.sum() > 20_000
+    assert late(scored.probabilities).mean() == pytest.approx(late(stream.truth).mean(), rel=0.03)
+
+
+def test_probabilities_do_not_sink_while_the_label_feed_is_down():
+    stream = Simulator(3, rate=20, click_delay=20, longest_delay=250).take(120_000)
+    stops, resumes = stream.times[80_000], stream.times[80_000] + 900
+    held_up = (stream.label_times > stops) & (stream.label_times < resumes)
+    stream = replace(stream, label_times=np.where(held_up, resumes, stream.label_times))
+    scored, _ = replayed(stream, unlabelled="negative", wait=300.0)
+    for part in np.split(np.arange(80_000, 120_000), 8):
+        assert scored.probabilities[part].mean() == pytest.approx(stream.truth[part].mean(), rel=0.12)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("unlabelled", ["skip", "negative"])
+def test_a_new_campaign_moves_scores_within_seconds_and_with_no_retrain(unlabelled, seed):
+    negatives_after = 1.0 if unlabelled == "skip" else None
+    simulator = Simulator(
+        seed, rate=200, change_at=40_000, click_delay=1, longest_delay=5, negatives_after=negatives_after
+    )
+    replay = Replay(Schema(), replace(SMALL, unlabelled=unlabelled, wait=10.0))
+    play(replay, simulator.take(40_000))
+    replay.trainer.config = replace(replay.trainer.config, retrain_every=np.inf)
+    stream = simulator.take(20_000)
+    scored = play(replay, stream)
+    new = stream.campaigns == NEW
+    fiftieth = np.sort(stream.label_times[new & (stream.labels != NO_LABEL)])[49]
+    gaps = logit(stream.truth) - logit(scored.probabilities)
+    at_first = gaps[new][:10].mean()
+    after = gaps[new & (stream.times > fiftieth + 4) & (stream.times < fiftieth + 6)].mean()
+    assert len(set(scored.models)) == 1
+    assert at_first > 1.5
+    assert abs(after) < at_first / 2
+    assert abs(gaps[~new & (stream.campaigns != CHANGED)].mean()) < 0.35
+
+
+def test_audit_labels_calibrate_where_users_report_mostly_mistakes():
+    count, random = 200_000, np.random.default_rng(9)
+    stream = clicks(count, base=-0.5)
+    replay, probabilities = Replay(Schema(), SMALL), []
+    for first in range(0, count, 2000):
+        part = stream[first : first + 2000]
+        replay.scorer.predictor = replay.trainer.predictor
+        verdicts = (
+            replay.scorer.score(replay.reader.events(part.events)[0], part.times[0]).probabilities > 0.5
+        )
+        audited = random.random(len(part)) < 0.01
+        reported = random.random(len(part)) < np.where(verdicts != part.labels, 0.9, 0.02)
+        part = replace(part, labels=np.where(audited | reported, part.labels, NO_LABEL), audited=audited)
+        probabilities.append(play(replay, part).probabilities)
+    quality = measure(late(np.concatenate(probabilities)), late(stream.labels))
+    assert replay.verdicts[-1].figures["calibrated_by_audits"]
+    assert quality.predicted_over_observed == pytest.approx(1, abs=0.06)
+    assert quality.calibration_error < 0.04
+    assert quality.gain > 0.7 * measure(late(stream.truth), late(stream.labels)).gain
+
+
+def test_flags_and_percentiles_mean_the_same_across_retrains():
+    price = np.exp(np.random.default_rng(10).normal(0, 1, 60_000))
+    site = np.random.default_rng(11).integers(0, 200, 60_000)
+    stream = stream_of({"price": price, "site": names(site)}, np.log(price) + np.linspace(-2, 1, 200)[site])
+    scored, _ = replayed(stream, false_positive_rate=0.02)
+    assert len(set(late(scored.models))) > 10
+    for part in np.split(np.arange(30_000, 60_000), 3):
+        assert scored.flags[part][stream.labels[part] == 0].mean() == pytest.approx(0.02, abs=0.006)
+        assert (scored.percentiles[part] > 90).mean() == pytest.approx(0.1, abs=0.015)
