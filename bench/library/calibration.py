@@ -17,7 +17,7 @@ from bench.library import data
 from bench.library.timing import print_head, print_row
 from oddsmith_core import NormalizedClassifier
 
-SETS = ("sms", "avazu", "breast_cancer", "digits")
+SETS = ("sms", "avazu", "criteo_attribution", "breast_cancer", "digits")
 _MOST_ROWS = 4000
 _FOLDS = 7
 
