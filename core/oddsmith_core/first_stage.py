@@ -70,7 +70,7 @@ class FirstStage:
         own = audits.weights(chunks) / np.float32(self.unit)
         self._unsearched += new
         self.recency.settle()
-        cold = new > count / 2
+        cold = new > count / 2 > self._learned
         if not cold and self._unsearched > count / 4:
             self._search(chunks, own)
         rarer = count - int(np.bincount(joined(chunks, "labels")).max())
@@ -150,7 +150,8 @@ class FirstStage:
         """Sweep until a sweep gains next to nothing. Returns the curvatures."""
         curvatures = np.empty_like(weights)
         for _ in range(most):
-            order = self._random.permutation(weights.shape[1])
+            # The intercept goes first, or other features would take up the base rate and keep it.
+            order = np.append([0, 0], 1 + self._random.permutation(weights.shape[1] - 1))
             gain = problem.sweep(order, weights, precisions, curvatures)[0]
             if gain < _TOLERANCE * curvatures[:, 0, 0].sum():
                 break

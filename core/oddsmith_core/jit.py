@@ -23,6 +23,11 @@ def inline(function: Function) -> Function:
     return _compile(function, forceinline=True)
 
 
+def intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
+    """numba's `intrinsic`, typed as kernels see it: they do not pass the definition's first argument."""
+    return cast(Callable[..., Any], numba.extending.intrinsic(definition))
+
+
 def _compile(function: Function, **options: Any) -> Function:
     compiled = numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function)
     # numba only watches a kernel's own file, and would keep stale code after a callee's file changed.

@@ -29,7 +29,7 @@ def field_group(name: str, kind: int) -> int:
 
 
 @inline
-def make_key(field: np.uint64, kind: int, value: np.uint64) -> np.uint64:
+def make_key(field: np.uint64, kind: int | np.int64, value: np.uint64) -> np.uint64:
     group = (field >> np.uint64(40)) << np.uint64(2) | np.uint64(kind)
     return group << np.uint64(VALUE_BITS) | value & VALUE_MASK
 

@@ -4,15 +4,18 @@
 arithmetic is the same for both, so one kernel can train one model or eight at once.
 """
 
+import math
 import operator
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import extending, types
+from numba import types
 from numba.core import cgutils
 from numba.extending import models, overload, register_model
+
+from oddsmith_core.jit import intrinsic
 
 LANES = 8
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
@@ -33,14 +36,9 @@ class _LanesModel(models.PrimitiveModel):
         super().__init__(manager, kind, _VECTOR)
 
 
-def intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
-    """numba's `intrinsic`, typed as kernels see it: they do not pass the definition's first argument."""
-    return cast(Callable[..., Any], extending.intrinsic(definition))
-
-
 def aligned_zeros(shape: tuple[int, ...], dtype: type) -> np.ndarray:
     """Zeros that begin on a cache line, so that a row straddles no more lines than it must."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    size = math.prod(shape) * np.dtype(dtype).itemsize
     raw = np.zeros(size + 64, np.uint8)
     skip = -raw.ctypes.data % 64
     return raw[skip : skip + size].view(dtype).reshape(shape)

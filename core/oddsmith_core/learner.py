@@ -141,14 +141,17 @@ class Learner:
         return Candidate(model, figures, held_out)
 
     def _strengths(self) -> dict[str, list[dict[str, Any]]]:
-        strengths, crosses = dict(self._first.strengths), []
+        strengths = dict(self._first.strengths)
+        crosses: list[dict[str, Any]] = []
         for rule in self._first.rulebook.rules.rules:
             strength = strengths.pop(rule.group, 0.0)
             if rule.second == ALONE:
                 strengths[rule.first] = strengths.get(rule.first, 0.0) + strength
             else:
                 crosses.append({"groups": [rule.first, rule.second], "strength": strength})
-        groups = [{"group": group, "strength": each} for group, each in strengths.items() if each > 0]
+        groups: list[dict[str, Any]] = [
+            {"group": group, "strength": each} for group, each in strengths.items() if each > 0
+        ]
         return {
             name: sorted(found, key=lambda each: each["strength"], reverse=True)[:64]
             for name, found in (("groups", groups), ("crosses", crosses))

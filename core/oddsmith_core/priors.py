@@ -54,7 +54,7 @@ class Priors:
         return precisions
 
     def step(self, groups: Groups, slopes: np.ndarray, bends: np.ndarray, longest: float) -> float:
-        """Move by the held-out loss's derivatives in each group's log precision. Returns the gain foreseen."""
+        """Move by the held-out loss's derivatives in each group's log precision. Returns the likely gain."""
         offsets, pulls = self._offsets_of(groups), _PULLS[groups.wordy]
         # The bends leave out how features move together, so Newton's steps are halved.
         level_slopes = np.bincount(groups.wordy, slopes, 2) + 0.2 * (self._levels - _USUAL_LEVELS)

@@ -27,7 +27,7 @@ class Rulebook:
         self._found: list[Rule] = []
 
     def survey(self, rows: Rows, rarer: int) -> None:
-        """Take up the rules for the groups that these rows have. `rarer` examples lack the commonest class."""
+        """Take up the rules for these rows' groups. `rarer` examples lack the commonest class."""
         present, counts = np.unique(rows.keys.values >> np.uint64(VALUE_BITS), return_counts=True)
         commonest = present[np.argsort(-counts, kind="stable")].tolist()
         sizes = sorted([group for group in commonest if group & 3 == SIZE][:_MOST_SIZES])

@@ -86,7 +86,7 @@ def slot_table(groups: Iterable[int]) -> np.ndarray:
 
 
 @inline
-def slot_of(table: np.ndarray, group: int) -> int:
+def slot_of(table: np.ndarray, group: np.int64) -> int:
     """-1 for a group that is not in the table."""
     place = np.uint64(group & _PLACES - 1)
     while table[place, 0] != group and table[place, 0] >= 0:

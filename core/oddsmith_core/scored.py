@@ -53,7 +53,7 @@ def to_records(heads: Ragged, scored: Scored, config: Config, reasons: Sequence[
         names[3] = b',"probabilities":{' + names[3][1:]
     kinds = scored.models * len(config.classes) + choices
     distinct, chosen = np.unique(kinds, return_inverse=True)
-    endings = [_ending(*divmod(kind, len(config.classes)), config) for kind in distinct.tolist()]
+    endings = [_ending(kind, config) for kind in distinct.tolist()]
     if reasons is None:
         endings = [ending + b"}" for ending in endings]
     else:
@@ -68,7 +68,8 @@ def to_records(heads: Ragged, scored: Scored, config: Config, reasons: Sequence[
     return Ragged(*_weave(*pieces, len(names), chosen, scored.models, digits))
 
 
-def _ending(model: int, choice: int, config: Config) -> bytes:
+def _ending(kind: int, config: Config) -> bytes:
+    model, choice = divmod(kind, len(config.classes))
     many = len(config.classes) > 2
     fields: dict[str, Any] = {}
     if not model:

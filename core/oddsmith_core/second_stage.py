@@ -35,7 +35,7 @@ class SecondStage:
     def fit(
         self, rows: Rows, log_odds: np.ndarray, weights: np.ndarray, strengths: dict[int, float], trust: float
     ) -> np.ndarray:
-        """Fit to rows with signals and their held-out log-odds. Returns the second stage's held-out scores."""
+        """Fit to rows with signals and their held-out log-odds. Returns its own held-out scores."""
         outputs = log_odds.shape[1]
         positive = targets(rows.labels, outputs).ravel()
         weights, folds = np.repeat(weights, outputs).astype(np.float32), np.repeat(rows.folds, outputs)
@@ -154,6 +154,6 @@ def _fill(starts: np.ndarray, words: np.ndarray, slots: np.ndarray, inputs: np.n
             place = np.uint64(OWN_FROM + slots[i])
             for s in range(STATISTICS):
                 inputs[row, place, s] += np.float32(words[i, s]) * step
-        for place in range(OWN_FROM, inputs.shape[1]):
+        for own in range(OWN_FROM, inputs.shape[1]):
             for s in range(STATISTICS):
-                inputs[row, 2, s] += inputs[row, place, s]
+                inputs[row, 2, s] += inputs[row, own, s]

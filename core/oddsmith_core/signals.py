@@ -150,7 +150,7 @@ def _pool(
     sums = np.empty(STATISTICS, np.float32)
     for row in range(len(log_odds)):
         at, end, out = starts[row], starts[row + 1], word_starts[row]
-        best, most = 0, np.float32(0)
+        best, most = np.uint32(0), np.float32(0)
         for k in range(at, end):
             number = np.uint32(numbers[np.uint64(k)])
             if surprises[number, 0] > most:

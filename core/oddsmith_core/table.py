@@ -35,7 +35,7 @@ class KeyTable:
     def add(self, keys: np.ndarray) -> np.ndarray:
         """Each key's number (int32), giving new keys the next ones."""
         numbers = np.empty(len(keys), np.int32)
-        done = 0
+        done = np.int64(0)
         while True:
             added, self._count = _add(self._slots, self._keys, self._count, keys[done:], numbers[done:])
             done += added
@@ -63,7 +63,7 @@ def _home(key: np.uint64, mask: np.uint64) -> np.uint64:
 @kernel
 def _add(
     slots: np.ndarray, known: np.ndarray, count: int, keys: np.ndarray, numbers: np.ndarray
-) -> tuple[int, int]:
+) -> tuple[np.int64, int]:
     mask, total = np.uint64(len(slots) - 2), np.uint64(len(keys))
     for i in range(total):
         prefetch(slots, np.int64(_home(keys[min(i + _AHEAD, total - _ONE)], mask)))
@@ -77,7 +77,7 @@ def _add(
             slots[at], slots[at + _ONE], known[np.uint64(count)] = key, count + 1, key
             count += 1
         numbers[i] = np.int32(slots[at + _ONE]) - 1
-    return len(keys), count
+    return np.int64(total), count
 
 
 @kernel

@@ -100,12 +100,11 @@ class Trainer:
         return Verdict(passed, reason, candidate.figures, candidate.model if passed else None)
 
     def status(self) -> dict[str, Any]:
-        chunks = self.window.chunks
         return {
             "examples": len(self.window),
             "classes": dict(zip(self.config.classes, self.window.class_counts.tolist(), strict=True)),
-            "audited": sum(int(np.count_nonzero(chunk.audited)) for chunk in chunks),
-            "bytes": sum(chunk.size for chunk in chunks),
+            "audited": self.window.audited,
+            "bytes": self.window.size,
             "new": self._changes,
             "missing": self.missing,
         }

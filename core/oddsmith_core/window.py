@@ -49,9 +49,6 @@ class Rows(Batch):
     def sizes(self) -> np.ndarray:
         return 8 * (self.keys.lengths + self.signals.lengths + self.folded.shape[1]) + _ROW_BYTES
 
-    def class_counts(self, classes: int) -> np.ndarray:
-        return np.bincount(self.labels[self.weights > 0], minlength=classes)
-
     @property
     def size(self) -> int:
         return (
@@ -110,7 +107,8 @@ class Window:
         self._pending_rows = self._pending_bytes = self._rows = 0
         self._fold, self._block_left = 0, _SMALLEST_BLOCK
         self._latest_time = -np.inf
-        self._no_counts = np.zeros(len(config.classes), np.int64)
+        self._class_counts = np.zeros(len(config.classes), np.int64)
+        self._audited = self._bytes = 0
         self.arrived = 0
         self.revised = 0
         """Rows that were replaced or withdrawn since the learner last set this to 0."""
@@ -142,7 +140,18 @@ class Window:
     @property
     def class_counts(self) -> np.ndarray:
         """How many examples of each class have any weight."""
-        return sum((chunk.class_counts(len(self._config.classes)) for chunk in self.chunks), self._no_counts)
+        self._settle()
+        return self._class_counts.copy()
+
+    @property
+    def audited(self) -> int:
+        self._settle()
+        return self._audited
+
+    @property
+    def size(self) -> int:
+        self._settle()
+        return self._bytes
 
     def by_serial(self, serials: np.ndarray) -> Rows:
         """`serials` rise, and are all in the window."""
@@ -180,16 +189,19 @@ class Window:
         earlier, later = touched[:-1], touched[1:]
         stands[earlier[(ids[earlier] == ids[later]) & (revisions[later] > 0)]] = False
         *old, new = np.split(stands, np.cumsum([len(chunk) for chunk in self._chunks], dtype=np.int64))
-        pairs = zip(self._chunks, old, strict=True)
+        pairs, before = list(zip(self._chunks, old, strict=True)), self._rows
+        for chunk, kept in pairs:
+            if not kept.all():
+                self._count(chunk[~kept], -1)
         self._chunks = deque(chunk if kept.all() else chunk[kept] for chunk, kept in pairs if kept.any())
-        left = sum(map(len, self._chunks))
-        self._rows, self.revised = left, self.revised + self._rows - left
+        self.revised += before - self._rows
         return new
 
     def _append(self, examples: Examples, positions: np.ndarray) -> None:
         evidence = examples.evidence
         headers = headers_of(evidence)
         right = examples.labels == np.where(headers["model"], headers["choice"], 1)
+        unknown = np.full((len(examples), outputs_for(len(self._config.classes))), np.nan, np.float32)
         rows = Rows(
             examples.ids.copy(),
             examples.times.copy(),
@@ -201,15 +213,25 @@ class Window:
             self._next_folds(len(examples)),
             positions,
             np.arange(self.arrived, self.arrived + len(examples)),
-            *np.full((2, len(examples), outputs_for(len(self._config.classes))), np.nan, np.float32),
+            unknown,
+            unknown.copy(),
             keys_of(evidence),
             signals_of(evidence),
         )
-        self._rows, self.arrived = self._rows + len(rows), self.arrived + len(rows)
+        self._count(rows, 1)
+        self.arrived += len(rows)
         self._latest_time = max(self._latest_time, rows.times.max())
         if self._chunks and self._chunks[-1].size + rows.size < _CHUNK_BYTES:
             rows = Rows.concatenate([self._chunks.pop(), rows])
         self._chunks.append(rows)
+
+    def _count(self, rows: Rows, sign: int) -> None:
+        """Keep the totals, as rows come (1) or go (-1)."""
+        classes = np.bincount(rows.labels[rows.weights > 0], minlength=len(self._class_counts))
+        self._class_counts += sign * classes
+        self._rows += sign * len(rows)
+        self._audited += sign * int(np.count_nonzero(rows.audited))
+        self._bytes += sign * rows.size
 
     def _next_folds(self, count: int) -> np.ndarray:
         folds = np.empty(count, np.uint8)
@@ -233,7 +255,7 @@ class Window:
             self._drop(lambda rows: np.maximum.accumulate(rows.times).searchsorted(cutoff))
 
         def too_large(rows: Rows) -> int:
-            excess = sum(chunk.size for chunk in self._chunks) - config.window_bytes
+            excess = self._bytes - config.window_bytes
             return int(rows.sizes.cumsum().searchsorted(excess)) + 1 if excess > 0 else 0
 
         self._drop(too_large)
@@ -241,7 +263,7 @@ class Window:
     def _drop(self, leaving: Callable[[Rows], int | np.integer]) -> None:
         """Drop from the oldest chunk as many rows as `leaving` says, until it says none."""
         while self._chunks and (count := min(int(leaving(self._chunks[0])), len(self._chunks[0]))) > 0:
-            rest = self._chunks.popleft()[count:]
-            self._rows -= count
-            if len(rest):
-                self._chunks.appendleft(rest)
+            oldest = self._chunks.popleft()
+            self._count(oldest[:count], -1)
+            if count < len(oldest):
+                self._chunks.appendleft(oldest[count:])

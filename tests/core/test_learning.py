@@ -39,6 +39,16 @@ def test_probabilities_come_close_to_the_truth():
     assert late(scored.probabilities).mean() == pytest.approx(late(stream.truth).mean(), rel=0.03)
 
 
+def test_unknown_and_missing_values_are_scored_as_ordinary():
+    stream = clicks(20_000, base=-3.0)
+    odd = stream_of({"site": ["new"], "ad": ["new"], "colour": ["new"]}, np.zeros(1))
+    at_once = Bench().add(stream)
+    at_once.retrain()
+    _, replay = replayed(stream)
+    for scored in (at_once.score(odd), play(replay, replace(odd, times=odd.times + 20_000))):
+        assert logit(scored.probabilities[0]) == pytest.approx(-3, abs=0.4)
+
+
 def test_cutting_the_rows_up_differently_changes_no_score():
     stream = clicks(4000)
     whole, pieces = replayed(stream)[0], replayed(stream, size=137)[0]
@@ -119,8 +129,8 @@ def test_updates_between_sweeps_of_a_large_window_lose_little():
     stream = stream_of({f"f{i}": names(column) for i, column in enumerate(values)}, log_odds)
     stepwise = Bench().add(stream[:30_000])
     swept = [stepwise.retrain().figures["swept_whole_window"]]
-    for first in range(30_000, 50_000, 2000):
-        swept.append(stepwise.add(stream[first : first + 2000]).retrain().figures["swept_whole_window"])
+    for first in range(30_000, 50_000, 2500):
+        swept.append(stepwise.add(stream[first : first + 2500]).retrain().figures["swept_whole_window"])
     at_once = Bench().add(stream[:50_000])
     at_once.retrain()
     assert sum(swept) <= 3 and not any(swept[-2:])

@@ -5,16 +5,17 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
 
-from oddsmith_core.jit import Function, _compile
+from oddsmith_core.jit import Function, _compile, intrinsic
 
 PADDING = 16
 
 
 def helper(function: Function) -> Function:
     """Compile a function that only kernels call and that allocates nothing, so it counts no references."""
-    compiled: Any = _compile(function, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+    compiled: Any = _compile(
+        function, forceinline=True, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True
+    )
     # Otherwise numba compiles it once more for each constant that it is called with.
     template = compiled.get_call_template
     compiled.get_call_template = lambda args, names: template(tuple(map(types.unliteral, args)), names)

@@ -1,11 +1,14 @@
 """JSON strings: where they end, whether they are valid, and what they say."""
 
+from typing import Any
+
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.cpython.unsafe import numbers
 
 from oddsmith_core.features.memory import byte, copy, helper, load, store
 
 U = np.uint64
+trailing_zeros: Any = numbers.trailing_zeros
 QUOTE, BACKSLASH = b'"\\'
 _ONES, _HIGH_BITS = U(0x0101010101010101), U(0x8080808080808080)
 _LETTER_U = ord("u")

@@ -42,7 +42,7 @@ def emit(keys: np.ndarray, spans: np.ndarray, count: int, key: np.uint64, start:
 
 
 @helper
-def absorb(state: np.uint64, code: int) -> np.uint64:
+def absorb(state: np.uint64, code: int | np.int64) -> np.uint64:
     state = (state ^ U(code)) * _ODD
     return state << U(23) | state >> U(41)
 
