@@ -1,7 +1,5 @@
 """`oddsmith network`: which fields predict which, in a file or in the service's window."""
 
-import atexit
-import gc
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING
 
@@ -46,8 +44,6 @@ def command(
     from oddsmith.network import forms
     from oddsmith_core.network import FEWEST_ROWS, learn
 
-    # At exit Python would search scikit-learn and numba for garbage, which is a fifth of a short run.
-    atexit.register(gc.freeze)
     for path in out:
         if path.suffix.lower() not in forms.BY_SUFFIX:
             raise UserError(f"--out {path} names no known form. End it in {', '.join(forms.BY_SUFFIX)}.")

@@ -88,7 +88,6 @@ async def _compile(worker: Worker) -> None:
     worker.state.compiled = True
     gc.collect()
     gc.freeze()
-    gc.set_threshold(20_000)
 
 
 def _group(worker: Worker, role: str) -> Group:
