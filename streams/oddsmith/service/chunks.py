@@ -57,7 +57,7 @@ def keys_of(location: Location) -> list[bytes]:
 def pieces(rows: Rows) -> Iterator[Rows]:
     """A batch in order, in pieces that each fit a record. There are none if it is empty."""
     sizes = sum(_row_bytes(column) for column in vars(rows).values())
-    return (rows[run] for run in runs(np.broadcast_to(sizes, len(rows)), RECORD_BYTES))
+    return (rows[run] for run in runs(np.full(len(rows), sizes), RECORD_BYTES))
 
 
 def _row_bytes(column: np.ndarray | Ragged) -> np.ndarray | int:

@@ -31,8 +31,7 @@ from oddsmith_core.routing import split_counts
 
 logger = logging.getLogger(__name__)
 
-_COMMIT_SECONDS, _QUIET_COMMIT_SECONDS = 0.5, 1.0
-_POLL_SECONDS = 10.0
+_COMMIT_SECONDS, _POLL_SECONDS = 1.0, 10.0
 _TRANSACTION_BYTES = 16 << 20
 """Past this, the rest of a record's output goes in the next transaction."""
 
@@ -85,8 +84,7 @@ class _Join:
                 )
                 if self._unsaved >= enough or self._config != self._wanted:
                     await self._save()
-            interval = _COMMIT_SECONDS if self._worker.state.active else _QUIET_COMMIT_SECONDS
-            await self._lease.turn(self._take, interval, _POLL_SECONDS)
+            await self._lease.turn(self._take, _COMMIT_SECONDS, _POLL_SECONDS)
 
     async def _restore(self) -> None:
         """The last snapshot, then what was joined after it, with the output muted."""

@@ -93,8 +93,10 @@ class Lease:
             fetched = await decode(fetched)
         work = await self._worker.agents.run(self._role, lambda: take(fetched))
         reading = Reading(self._role, self.log.position, fetched.stable)
+        # Partitions keep to one beat, so that each finds the processor's caches warm from the last.
+        beat = (started // interval + 1) * interval
         async with together() as tasks:
-            tasks.create_task(self._fetch_ahead(0 if reading.lag else started + interval, wait))
+            tasks.create_task(self._fetch_ahead(0 if reading.lag else beat, wait))
             await self.commit(work)
             self._worker.state.note_reading(self.log.partition, reading)
 

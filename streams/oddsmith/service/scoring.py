@@ -25,7 +25,7 @@ from oddsmith_core.routing import route
 
 logger = logging.getLogger(__name__)
 
-_EVENTS_SECONDS, _LABELS_SECONDS = 0.1, 0.5
+_EVENTS_SECONDS, _LABELS_SECONDS = 0.15, 1.0
 """Between commits."""
 _MARK_SECONDS, _QUIET_MARK_SECONDS = 0.5, 2.0
 """How long an empty partition waits before it sends a mark: while the service has traffic, and after."""
