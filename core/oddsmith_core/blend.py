@@ -7,6 +7,7 @@ import numpy as np
 
 from oddsmith_core.jit import kernel
 from oddsmith_core.keys import group_of
+from oddsmith_core.lanes import load, total, widen
 from oddsmith_core.ragged import Ragged
 from oddsmith_core.rules import run_end, slot_of, slot_table
 from oddsmith_core.signals import STATISTICS, STEP, SURPRISE, statistics_of
@@ -81,8 +82,5 @@ def _find_slots(
 def _effects(words: np.ndarray, slots: np.ndarray, weights: np.ndarray) -> np.ndarray:
     effects = np.empty(len(words), np.float32)
     for i in range(len(words)):
-        slot, effect = np.uint64(slots[i] + len(weights) * (slots[i] < 0)), np.float32(0)
-        for s in range(STATISTICS):
-            effect += np.float32(words[i, s]) * weights[slot, s]
-        effects[i] = effect
+        effects[i] = total(widen(words, i) * load(weights, slots[i] + len(weights) * (slots[i] < 0)))
     return effects

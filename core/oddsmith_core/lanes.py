@@ -69,6 +69,32 @@ def load(_: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
+def widen(_: Any, array: Any, index: Any) -> Any:
+    """Eight lanes from a row of eight int8."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pointer = ir.VectorType(ir.IntType(8), LANES).as_pointer()
+        address = builder.bitcast(_address(context, builder, signature, arguments), pointer)
+        return builder.sitofp(builder.load(address, align=1), _VECTOR)
+
+    return (_lanes(array, index), build) if array == types.int8[:, ::1] else None
+
+
+@intrinsic
+def total(_: Any, lanes: Any) -> Any:
+    """The sum of the eight."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        sums = arguments[0]
+        for width in (4, 2, 1):
+            partners = ir.Constant(ir.VectorType(_INT, LANES), [lane ^ width for lane in range(LANES)])
+            sums = builder.fadd(sums, builder.shuffle_vector(sums, sums, partners))
+        return builder.extract_element(sums, _INT(0))
+
+    return types.float32(_lanes), build
+
+
+@intrinsic
 def store(_: Any, array: Any, index: Any, value: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         address = _address(context, builder, signature, arguments)

@@ -12,6 +12,7 @@ import numpy as np
 from oddsmith_core.blend import OWN_FROM, Blend
 from oddsmith_core.jit import kernel
 from oddsmith_core.keys import VALUE_BITS
+from oddsmith_core.lanes import store, widen, zero
 from oddsmith_core.odds import sigmoid, targets
 from oddsmith_core.signals import STATISTICS, STEP, SURPRISE, statistics_of
 from oddsmith_core.window import FOLDS, Rows
@@ -81,11 +82,11 @@ class SecondStage:
             steps = (slopes @ covariance).astype(np.float32)
             moves = steps @ inputs.T
             promised = (slopes * steps).sum(axis=1)
-            lengths = promised / ((bends * moves * moves).sum(axis=1) + (steps * steps) @ precisions + 1e-20)
+            squares = moves * moves
+            curvatures = np.vecdot(bends, squares)
+            lengths = promised / (curvatures + (steps * steps) @ precisions + 1e-20)
             # As in a sweep, damping by the size of the move keeps a step from overshooting.
-            reach = lengths * np.sqrt(
-                (bends * moves**4).sum(axis=1) / ((bends * moves**2).sum(axis=1) + 1e-20)
-            )
+            reach = lengths * np.sqrt(np.vecdot(bends, squares * squares) / (curvatures + 1e-20))
             lengths /= np.maximum(reach, 1)
             lanes += lengths[:, None] * steps
             scores += lengths[:, None] * moves
@@ -148,12 +149,12 @@ def _hessian(inputs: np.ndarray, bends: np.ndarray) -> np.ndarray:
 
 @kernel
 def _fill(starts: np.ndarray, words: np.ndarray, slots: np.ndarray, inputs: np.ndarray) -> None:
-    step = np.float32(STEP)
+    places, flat = inputs.shape[1], inputs.reshape(-1, STATISTICS)
     for row in range(len(inputs)):
+        first, shared = row * places, zero(flat)
         for i in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-            place = np.uint64(OWN_FROM + slots[i])
-            for s in range(STATISTICS):
-                inputs[row, place, s] += np.float32(words[i, s]) * step
-        for own in range(OWN_FROM, inputs.shape[1]):
-            for s in range(STATISTICS):
-                inputs[row, 2, s] += inputs[row, own, s]
+            word = widen(words, i) * STEP
+            store(flat, first + OWN_FROM + slots[i], word)
+            if slots[i] >= -1:
+                shared = shared + word
+        store(flat, first + 2, shared)
