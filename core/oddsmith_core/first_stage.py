@@ -34,6 +34,8 @@ _MOST_FEATURES = 1 << 17
 _SURVEYED_ROWS = 1000
 _FIRMNESS = 3.0
 """A Gaussian for each weight alone lets many that move together chase noise, so it is made firmer."""
+_SHOCK = 0.015
+"""An update that gains this share of the loss's curvature, beyond chance, shows that traffic changed."""
 _TOLERANCE = 2e-3
 """A sweep that gains less than this share of the loss's curvature is the last."""
 
@@ -83,8 +85,8 @@ class FirstStage:
             if self.rulebook.rules is not rules:
                 self._fit(chunks, own, cold)
 
-    def update(self, chunks: Sequence[Rows], audits: Audits) -> None:
-        """Learn from new rows alone."""
+    def update(self, chunks: Sequence[Rows], audits: Audits) -> bool:
+        """Learn from new rows alone. False if they were so unlike the rest that it takes a `refit`."""
         known = len(self._table)
         room = max(2 * self._room - known, 0) // 8
         design = Design([chunk.keys for chunk in chunks], self.rulebook.rules, room, self._table)
@@ -106,13 +108,15 @@ class FirstStage:
         if self._can_forecast(len(labels)):
             self._forecast(chunks, scores, labels, own)
         problem, moves = Problem(design.matrix, labels, weights, scores), np.zeros_like(start)
-        curvatures = self._converge(problem, moves, precisions, most=1)
+        curvatures, gain = self._converge(problem, moves, precisions, most=1)
+        by_chance = (curvatures[..., 0] / (curvatures[..., 0] + precisions[..., 0])).sum() / 2
         self._weights[:, places], self._precisions[:, places] = (
             start + moves,
             precisions + _FIRMNESS * curvatures,
         )
         self._learned, self._unsearched = self._learned + len(labels), self._unsearched + len(labels)
         write(chunks, "folded", _held_out(problem.scores(), folds))
+        return bool(gain < 2 * by_chance + _SHOCK * curvatures[:, 0, 0].sum())
 
     def _fit(self, chunks: Sequence[Rows], own: np.ndarray, cold: bool) -> None:
         design = Design([chunk.keys for chunk in chunks], self.rulebook.rules, self._room)
@@ -129,7 +133,7 @@ class FirstStage:
         problem = Problem(design.matrix, labels, weights, design.scores(fitted))
         for remaining in reversed(range(8 if cold else 1)):
             precisions = self.priors.precisions(groups, factors)
-            curvatures = self._converge(problem, fitted, precisions, most=5)
+            curvatures, _ = self._converge(problem, fitted, precisions, most=5)
             problem.reweigh(weights[:, :1] - weights)
             slopes, bends, saved = held_out_derivatives(problem, groups, fitted, precisions, curvatures)
             gain = self.priors.step(groups, slopes, bends, longest=1.0 if cold else 0.5)
@@ -146,8 +150,8 @@ class FirstStage:
 
     def _converge(
         self, problem: Problem, weights: np.ndarray, precisions: np.ndarray, most: int
-    ) -> np.ndarray:
-        """Sweep until a sweep gains next to nothing. Returns the curvatures."""
+    ) -> tuple[np.ndarray, float]:
+        """Sweep until a sweep gains next to nothing. Returns the curvatures and the last sweep's gain."""
         curvatures = np.empty_like(weights)
         for _ in range(most):
             # The intercept goes first, or other features would take up the base rate and keep it.
@@ -155,7 +159,7 @@ class FirstStage:
             gain = problem.sweep(order, weights, precisions, curvatures)[0]
             if gain < _TOLERANCE * curvatures[:, 0, 0].sum():
                 break
-        return curvatures
+        return curvatures, gain
 
     def _can_forecast(self, new: int) -> bool:
         """A model that knew much less than its successor says little about it."""

@@ -59,11 +59,15 @@ class Learner:
         thorough |= not 0 < new <= len(window) / 4 or window.revised > len(window) / 100
         before, self._audits = self._audits, Audits(chunks)
         thorough |= (before.enough, before.biased) != (self._audits.enough, self._audits.biased)
+        if not thorough and not self._first.update(new_chunks, self._audits):
+            if not self._blend_serves:
+                # A change with no precedent. The refit mends it, and the later stages must not mend it again.
+                for chunk in new_chunks:
+                    chunk.forecasts[:] = np.nan
+            thorough, new = True, 0
         if thorough:
             self._first.refit(chunks, new, self._audits)
             self._unswept = window.revised = 0
-        else:
-            self._first.update(new_chunks, self._audits)
 
         if self._blended:
             outdated = self._blend_serves and self._unblended >= _MOST_UNBLENDED * len(window)

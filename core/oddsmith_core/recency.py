@@ -33,9 +33,9 @@ class Recency:
         """Weighted losses of the three, in the order of `weights`, on examples that none has seen."""
         leads = losses[0] - losses[1:]
         self._leads = _MEMORY * self._leads + leads.sum(axis=1)
-        self._variances = _MEMORY**2 * self._variances + np.maximum(
-            (leads * leads).sum(axis=1), leads.sum(axis=1) ** 2
-        )
+        # Errors come in bursts, so one retrain's examples count as a few observations at most.
+        variances = np.maximum((leads * leads).sum(axis=1), leads.sum(axis=1) ** 2 / 5)
+        self._variances = _MEMORY**2 * self._variances + variances
 
     def settle(self) -> None:
         faster, slower = self._leads > _NEEDED * np.sqrt(self._variances) + 1

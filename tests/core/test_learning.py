@@ -205,6 +205,13 @@ def test_a_new_campaign_moves_scores_within_seconds_and_with_no_retrain(unlabell
     assert abs(gaps[~new & (stream.campaigns != CHANGED)].mean()) < 0.35
 
 
+def test_a_sudden_change_in_a_large_window_is_learned_within_a_few_retrains():
+    stream = Simulator(0, rate=100, change_at=100_000, negatives_after=10).take(170_000)
+    scored, _ = replayed(stream)
+    changed = (stream.campaigns == CHANGED) & (stream.numbers > 150_000)
+    assert scored.probabilities[changed].mean() == pytest.approx(stream.truth[changed].mean(), rel=0.15)
+
+
 def test_audit_labels_calibrate_where_users_report_mostly_mistakes():
     count, random = 200_000, np.random.default_rng(9)
     stream = clicks(count, base=-0.5)
