@@ -42,7 +42,7 @@ class Index:
 
 
 class Audit(threading.Thread):
-    """Follows the examples and the counts while the run lasts, since the service trims both."""
+    """Collects the examples and the counts while the run lasts, since the service soon trims both."""
 
     def __init__(self, service, traffic):
         super().__init__(daemon=True)
@@ -59,6 +59,7 @@ class Audit(threading.Thread):
         self._labels = np.full(traffic.count, NONE)
         self._revisions = np.full(traffic.count, -1)
         self._totals = np.zeros((batches, 3))
+        self._messages = []
         self._troubles, self._reached, self._stopping = Counter(), {}, False
 
     def run(self):
@@ -69,13 +70,14 @@ class Audit(threading.Thread):
             "reconnect.backoff.max.ms": 200,
             "fetch.queue.backoff.ms": 10,
         }
+        options |= {"queued.max.messages.kbytes": 1 << 20}
         consumer = Consumer(client.options | options)
         topics = f"{name}.examples", f"{name}.counts"
         consumer.assign([TopicPartition(t, p, 0) for t in topics for p in client.partitions(t)])
         while not self._stopping:
-            for message in consumer.consume(100, 0.1):
+            for message in consumer.consume(10_000, 0.1):
                 if (error := message.error()) is None:
-                    (self._examples if message.topic() == topics[0] else self._counts)(message)
+                    self._messages.append(message)
                 elif error.code() == KafkaError._AUTO_OFFSET_RESET:
                     self._troubles["times that the audit itself fell behind the trimming"] += 1
                 if error is None or error.code() == KafkaError._PARTITION_EOF:
@@ -93,6 +95,8 @@ class Audit(threading.Thread):
             for place, end in enumerate(service.client.offsets(topic, OffsetSpec.latest)):
                 until(lambda: self._reached.get((topic, place), -1) >= end or self._troubles)  # noqa: B023
         self.stop()
+        for message in self._messages:
+            (self._examples if message.topic().endswith(".examples") else self._counts)(message)
 
         scored, dead = np.zeros(traffic.count, int), np.zeros(traffic.count, int)
         newest, fallen = defaultdict(int), 0
