@@ -21,7 +21,7 @@ from oddsmith_core.design import Design, Numbered
 from oddsmith_core.keys import CROSS
 from oddsmith_core.lanes import LANES, aligned_zeros
 from oddsmith_core.odds import against_the_rest, log_losses, outputs_for
-from oddsmith_core.priors import Groups, Priors, feature_factors, held_out_derivatives
+from oddsmith_core.priors import Groups, Priors, feature_factors, held_out_derivatives, recentre
 from oddsmith_core.recency import Recency
 from oddsmith_core.rulebook import Rulebook
 from oddsmith_core.scgis import Problem
@@ -32,7 +32,7 @@ _PACED_LANES = (0, 1 + FOLDS, 2 + FOLDS)
 _MOST_WEIGHTS = 1 << 21
 _MOST_FEATURES = 1 << 17
 _SURVEYED_ROWS = 1000
-_FIRMNESS = 3.0
+_FIRMNESS = 2.0
 """A Gaussian for each weight alone lets many that move together chase noise, so it is made firmer."""
 _SHOCK = 0.015
 """An update that gains this share of the loss's curvature, beyond chance, shows that traffic changed."""
@@ -71,6 +71,9 @@ class FirstStage:
         self.unit = float(joined(chunks, "weights").sum(dtype=np.float64) / joined(chunks, "boosts").sum())
         own = audits.weights(chunks) / np.float32(self.unit)
         self._unsearched += new
+        if audits.biased:
+            # Reports answer the model before them, so the newest always look the most telling.
+            self.recency = Recency()
         self.recency.settle()
         cold = new > count / 2 > self._learned
         if not cold and self._unsearched > count / 4:
@@ -134,6 +137,7 @@ class FirstStage:
         for remaining in reversed(range(8 if cold else 1)):
             precisions = self.priors.precisions(groups, factors)
             curvatures, _ = self._converge(problem, fitted, precisions, most=5)
+            recentre(groups, design, fitted)
             problem.reweigh(weights[:, :1] - weights)
             slopes, bends, saved = held_out_derivatives(problem, groups, fitted, precisions, curvatures)
             gain = self.priors.step(groups, slopes, bends, longest=1.0 if cold else 0.5)

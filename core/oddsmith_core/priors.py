@@ -8,6 +8,7 @@ of its own.
 
 import numpy as np
 
+from oddsmith_core.design import Design
 from oddsmith_core.jit import kernel
 from oddsmith_core.keys import CROSS, VALUE_BITS, WORD
 from oddsmith_core.lanes import load, store
@@ -90,6 +91,19 @@ def feature_factors(
     return factors
 
 
+def recentre(groups: Groups, design: Design, weights: np.ndarray) -> None:
+    """Move to the intercept the mean weight of each group of which every example has just one feature.
+
+    That changes no example's score, so sweeps would take very long to do it. But it decides the score of a
+    value that is new or missing.
+    """
+    members = groups.members
+    whole = (np.bincount(members, design.counts) == design.counts[0]) & (groups.wordy == 0)
+    whole[members[design.matrix.peaks < 1]] = whole[members[0]] = False
+    for each in weights:
+        _recentre(members, whole / np.bincount(members), each)
+
+
 def held_out_derivatives(
     held_out: Problem, groups: Groups, weights: np.ndarray, precisions: np.ndarray, curvatures: np.ndarray
 ) -> np.ndarray:
@@ -120,6 +134,17 @@ def _weigh(
             at = labels[rows[k]] * len(chosen) + i
             store(totals, at, load(totals, at) + load(weights, rows[k]))
     return totals.reshape(classes, len(chosen), weights.shape[1])
+
+
+@kernel
+def _recentre(members: np.ndarray, shares: np.ndarray, weights: np.ndarray) -> None:
+    means = np.zeros((len(shares), weights.shape[1]), np.float32)
+    for i, group in enumerate(members):
+        store(means, group, load(means, group) + load(weights, i) * shares[group])
+    for i, group in enumerate(members):
+        store(weights, i, load(weights, i) - load(means, group))
+    for group in range(len(shares)):
+        store(weights, 0, load(weights, 0) + load(means, group))
 
 
 @kernel

@@ -44,10 +44,11 @@ def promising_rules(
     weaker = np.random.default_rng(seed).permutation(usable[_MOST_SIDES // 2 :]).tolist()
     sides = sorted(usable[: _MOST_SIDES // 2] + weaker[: _MOST_SIDES // 2])
     shifts = [DOUBLING * (group & 3 == SIZE) for group in sides]
+    crossed = {frozenset((rule.first >> 2, rule.second >> 2)) for rule in taken}
     candidates = {
-        rule: (i, j)
+        Rule(sides[i], shifts[i], sides[j], shifts[j]): (i, j)
         for i, j in combinations(range(len(sides)), 2)
-        if (rule := Rule(sides[i], shifts[i], sides[j], shifts[j])) not in taken
+        if frozenset((sides[i] >> 2, sides[j] >> 2)) not in crossed
     }
     if not candidates or not rows.weights.any():
         return []

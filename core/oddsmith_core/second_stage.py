@@ -7,6 +7,8 @@ weight at a time; one Hessian, taken from a sample, serves the model and all its
 With many classes there is one row for each example and class, that class against the rest.
 """
 
+import math
+
 import numpy as np
 
 from oddsmith_core.blend import OWN_FROM, Blend
@@ -20,6 +22,8 @@ from oddsmith_core.window import FOLDS, Rows
 _MOST_GROUPS = 32
 _MOST_INPUTS = 10_000_000
 _SURPRISE_PRECISION = 100.0
+_STIFFNESS = np.array([1, 1, 1, 1, 1, 1, 16, 16])
+"""By statistic. A new value is far rarer than most that a fit sees, so rarity is held more firmly."""
 _MOST_ROWS = 100_000
 _HESSIAN_ROWS = 3000
 _LOSS_PER_GROUP = 50.0
@@ -32,6 +36,7 @@ class SecondStage:
         self._lanes = np.repeat(self.blend.weights[:, :, None], 1 + FOLDS, axis=2)
         self._precisions = np.array([0.0, 10.0, 100.0])
         self._usual = 100.0
+        self._memory = np.empty(0, np.float32)
 
     def fit(
         self, rows: Rows, log_odds: np.ndarray, weights: np.ndarray, strengths: dict[int, float], trust: float
@@ -45,13 +50,21 @@ class SecondStage:
         self._adopt(_choose_groups(rows, strengths, int(information / _LOSS_PER_GROUP) * (outputs == 1)))
         slots = self.blend.word_slots(rows.keys, rows.signals, outputs)
         starts = rows.signals.starts if outputs == 1 else np.arange(len(positive) + 1)
-        inputs = np.zeros((len(positive), len(self._lanes), STATISTICS), np.float32)
+        inputs = self._zeros((len(positive), len(self._lanes), STATISTICS))
         _fill(starts, statistics_of(rows.signals), slots, inputs)
         inputs[:, 0, 0], inputs[:, 0, 1] = log_odds.ravel(), 1
         by_lane = weights * (folds != np.arange(-1, FOLDS)[:, None])
         scores = self._newton(inputs.reshape(len(inputs), -1), positive.astype(np.float32), by_lane, trust)
         self.blend = Blend(self.blend.groups, self._lanes[:, :, 0].astype(np.float32))
         return scores[1 + folds, np.arange(len(folds))].reshape(log_odds.shape)
+
+    def _zeros(self, shape: tuple[int, ...]) -> np.ndarray:
+        """In the last fit's memory: to fault in as much anew would take longer than to fill it."""
+        size = math.prod(shape)
+        if size > len(self._memory):
+            self._memory = np.empty(size + size // 4, np.float32)
+        self._memory[:size] = 0
+        return self._memory[:size].reshape(shape)
 
     def _adopt(self, groups: np.ndarray) -> None:
         """Groups that stay keep their weights and their priors."""
@@ -70,7 +83,7 @@ class SecondStage:
         centre[: OWN_FROM * STATISTICS] = Blend.untrained(trust).weights.ravel()
         lanes = self._lanes.reshape(size, -1).T.astype(np.float32)
         scores = lanes @ inputs.T
-        precisions = np.repeat(self._precisions, STATISTICS).astype(np.float32)
+        precisions = np.outer(self._precisions, _STIFFNESS).ravel().astype(np.float32)
         precisions[:STATISTICS], precisions[STATISTICS + SURPRISE] = 1.0, _SURPRISE_PRECISION
         fresh = True
         for _ in range(8):
@@ -94,12 +107,17 @@ class SecondStage:
             if (lengths * promised).max() < 1 + 1e-3 * bends[0].sum():
                 break
         self._lanes = lanes.T.reshape(self._lanes.shape)
-        self._reweigh_evidence((lanes[0] - centre) ** 2, 1 - precisions * covariance.diagonal())
+        squares, determined = (lanes[0] - centre) ** 2, 1 - precisions * covariance.diagonal()
+        squares[STATISTICS + SURPRISE] = determined[STATISTICS + SURPRISE] = 0
+        self._reweigh_evidence(squares, determined)
         return scores
 
     def _reweigh_evidence(self, squares: np.ndarray, determined: np.ndarray) -> None:
         """MacKay's rule: a row's precision is how many of its weights the data fix, over their squares."""
-        squares, determined = (each.reshape(-1, STATISTICS).sum(axis=1) for each in (squares, determined))
+        squares, determined = (
+            squares.reshape(-1, STATISTICS) @ _STIFFNESS,
+            determined.reshape(-1, STATISTICS).sum(axis=1),
+        )
         if len(squares) > OWN_FROM:
             own = slice(OWN_FROM, None)
             self._usual = float((determined[own].sum() + 1) / (squares[own].sum() + 1 / self._usual))

@@ -40,7 +40,7 @@ def read_signals(
     counts: LiveCounts, features: Ragged, log_odds: np.ndarray, now: float, unit: float
 ) -> Ragged:
     """Each event's words. `log_odds` are the first stage's, and `unit` is an ordinary event's weight."""
-    table = KeyTable(len(features.values) // 4 + 2)
+    table = KeyTable(len(features.values) // 2 + 2)
     table.add(_EVERY_EVENT)
     numbers = table.add(features.values)
     found = counts.estimate(table.keys, now)
