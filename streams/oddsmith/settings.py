@@ -72,6 +72,12 @@ class Settings:
     labels_topic: str = _topics("labels", kinds.NAME, "Where labels arrive. Created if missing.")
     scored_topic: str = _topics("scored", kinds.NAME, "Where scored records go. Created if missing.")
     partitions: int = _topics(4, kinds.count(1, 1024), "Partitions of the topics that oddsmith creates.")
+    joiners: int | None = _topics(
+        None,
+        kinds.count(1, 1024),
+        "How many processes can share the joining, fixed when the service is first created.",
+        shown="2, or 1 with one partition",
+    )
 
     format: Literal["json", "rfc822"] = _records(
         "json", kinds.choice("json", "rfc822"), "What an event's value is: a JSON object, or a raw message."

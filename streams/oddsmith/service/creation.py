@@ -14,7 +14,7 @@ from oddsmith.service.formats import Definition
 from oddsmith.service.layout import Layout
 from oddsmith.settings import DECLARATIONS, Settings
 
-_SIZES = ("sketch_size", "shards")
+_SIZES = ("sketch_size", "joiners", "shards")
 """Settings that a later start takes over from the first, unless it gives them."""
 
 
@@ -84,6 +84,7 @@ def reconcile(settings: Settings, first: Definition) -> Settings:
         "unlabelled": first.config.unlabelled,
         "sketch_size": first.config.sketch_bytes,
         "shards": first.config.shards,
+        "joiners": first.joiners,
     }
     for name, value in stored.items():
         declared, wanted = DECLARATIONS[name], getattr(settings, name)
@@ -107,7 +108,8 @@ def _define(settings: Settings) -> Definition:
         settings.config(),
         settings.events_topic,
         settings.labels_topic,
-        settings.partitions,
+        # Every turn of a scorer writes to every joiner, so more than are needed only cost.
+        settings.joiners or min(settings.partitions, 2),
     )
 
 

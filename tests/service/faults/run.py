@@ -13,7 +13,13 @@ from tests.service.faults.audit import Audit
 from tests.service.faults.traffic import Sender, Traffic
 from tests.service.workers import altered
 
-SETTINGS = {"partitions": 3, "sketch_size": "256KB", "snapshot_every": "256KB", "window": 50_000}
+SETTINGS = {
+    "partitions": 3,
+    "joiners": 3,
+    "sketch_size": "256KB",
+    "snapshot_every": "256KB",
+    "window": 50_000,
+}
 SETTINGS |= {"retrain_every": "5s"}
 WITHOUT_TRANSACTIONS = altered("""
     import asyncio
@@ -126,7 +132,7 @@ class FaultRun:
     def _joined_up_to(self, moment, worker):
         joiners = (worker.status() or {}).get("joiners", {})
         clocks = [joiner["clock"] or 0 for joiner in joiners.values()]
-        return len(clocks) == SETTINGS["partitions"] and min(clocks) > moment
+        return len(clocks) == SETTINGS["joiners"] and min(clocks) > moment
 
     def _until(self, condition):
         return until(
