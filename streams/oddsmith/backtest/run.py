@@ -48,7 +48,11 @@ class Backtest:
         # A file's rows are JSON, and its labels are no records of their own, whatever the service reads.
         self.settings = replace(settings, classes=classes, format="json", default_label=None)
         self.config = self.settings.config()
-        self.replay = Replay(self.settings.schema(), self.config, archive)
+        # A row has one label, so unless silence counts, there is nothing to wait for after the slowest.
+        wait = self.config.wait
+        if self.config.unlabelled == "skip":
+            wait = min(wait, float(source.longest_delay) + 1)
+        self.replay = Replay(self.settings.schema(), replace(self.config, wait=wait), archive)
         self.judge = Judge(len(source), len(source.classes))
         self.sample = Sample(_SAMPLED_ROWS)
         self.slices = Slices(self.replay.reader) if sliced else None

@@ -51,6 +51,8 @@ class Source:
         """The bytes of all the events."""
         self.largest = (0, 0)
         """The bytes of the largest event with its id, and its row."""
+        self.longest_delay = settings.label_delay
+        """No label is known later than this after its row."""
         self._sorter, self._delay = sorter, settings.label_delay
         self._clock = TimeReader(name, settings.date_order)
         self._spellings = Spellings(name)
@@ -105,6 +107,7 @@ class Source:
         label_times = self._clock.read(part.label_times, first, "--label-time-field")
         labels = self._spellings.encode(part.labels, first)
         self._has_label_times |= not np.isnan(label_times).all()
+        self.longest_delay = np.fmax.reduce(label_times - times, initial=self.longest_delay)
         self._early_labels += int(np.count_nonzero((label_times < times) & (labels != NO_LABEL)))
         audited = parts.mask(
             pc.is_in(pc.ascii_lower(part.audits), pa.array(["true", "1", "yes"], parts.TEXT))
