@@ -13,6 +13,7 @@ from bench.library.data import folder_argument
 from bench.library.timing import Ratio, print_head, print_row
 from bench.quality.stream import Stream
 from bench.speed.stage import run
+from oddsmith.allocator import tune_memory
 from oddsmith_core.config import Config, Schema
 from oddsmith_core.measures import measure
 from oddsmith_core.ragged import Ragged
@@ -28,6 +29,7 @@ _VERDICTS = 0, 1, 2
 @click.option("--rounds", default=7)
 def mail(folder: Path, rounds: int) -> None:
     """Both learn from half of FOLDER's SpamAssassin corpus, and score the other half, from bytes to text."""
+    tune_memory()
     stream = Stream.read(folder / "spamassassin.jsonl.gz")
     messages = [base64.b64decode(event["mail_base64"]) for event in stream.events]
     labels, half = stream.labels, stream.half

@@ -17,6 +17,7 @@ from threadpoolctl import threadpool_limits
 
 from bench.library.timing import Ratio, print_head, print_row
 from bench.speed.traffic import Clicks, Traffic
+from oddsmith.allocator import tune_memory
 from oddsmith_core.config import Config, Schema
 from oddsmith_core.measures import measure
 from oddsmith_core.replay import Replay
@@ -47,6 +48,7 @@ class _TimedTrainer(Trainer):
 @click.option("--alone", is_flag=True, help="Without the peer.")
 def retrain(window: int, rounds: int, alone: bool) -> None:
     """All folds and the normalizer, each time that the window has slid by 5%."""
+    tune_memory()
     config = Config(window_examples=window, window_bytes=max(Config.window_bytes, 2000 * window))
     replay, traffic, slide = Replay(Schema(), config), Traffic(), window // _SLIDES
     replay.trainer = trainer = _TimedTrainer(config)

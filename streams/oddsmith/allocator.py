@@ -1,17 +1,22 @@
-"""Keeps freed memory for reuse.
+"""Makes allocating cheap, for a process that is all ours.
 
 Every batch allocates and frees megabytes. glibc hands those back to the system at once, and faulting them in
 again for the next batch costs up to a fifth of all our CPU time.
 """
 
+import atexit
 import ctypes
+import gc
 import platform
 
 _TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3
 _BYTES = {_TRIM_THRESHOLD: 128 << 20, _TOP_PAD: 16 << 20, _MMAP_THRESHOLD: 32 << 20}
 
 
-def keep_freed_memory() -> None:
+def tune_memory() -> None:
+    # Loading numba makes a great many objects, which Python would search for garbage again and again.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     if platform.libc_ver()[0] == "glibc":
         for parameter, size in _BYTES.items():
             ctypes.CDLL(None).mallopt(parameter, size)

@@ -1,8 +1,6 @@
 """The `oddsmith` command: finds a subcommand, runs it, and turns how it ended into an exit status."""
 
-import atexit
 import errno
-import gc
 import os
 import pkgutil
 import signal
@@ -15,7 +13,7 @@ from typing import NoReturn
 import click
 
 from oddsmith import commands
-from oddsmith.allocator import keep_freed_memory
+from oddsmith.allocator import tune_memory
 from oddsmith.errors import UserError
 
 _WAYS_OUT = {
@@ -58,10 +56,7 @@ def group() -> None:
 
 def main() -> None:
     signal.signal(signal.SIGTERM, _terminate)
-    keep_freed_memory()
-    # Loading numba makes a million objects, which Python would search for garbage again and again.
-    gc.set_threshold(20_000)
-    atexit.register(gc.freeze)
+    tune_memory()
     try:
         status = group.main(prog_name="oddsmith", standalone_mode=False)
         sys.stdout.flush()

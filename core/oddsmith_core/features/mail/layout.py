@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from functools import lru_cache
 from itertools import accumulate, islice, pairwise
+from operator import itemgetter
 
 import numpy as np
 
@@ -130,8 +131,8 @@ def _seed(field: str, tag: str) -> int:
 
 def _cells(rows: list[list[Piece]]) -> Cells:
     pieces = [piece for row in rows for piece in row]
-    fields, tags, cuts, texts = zip(*pieces, strict=True) if pieces else ((), (), (), ())
+    fields, tags, cuts, texts = (map(itemgetter(column), pieces) for column in range(4))
     text = Ragged.from_bytes(list(map(str.encode, texts)))
     seeds = np.fromiter(map(_seed, fields, tags), np.uint64, len(pieces)).view(np.int64)
-    table = np.column_stack([seeds, np.array(cuts, np.int64), text.starts[:-1], text.starts[1:]])
+    table = np.column_stack([seeds, np.fromiter(cuts, np.int64), text.starts[:-1], text.starts[1:]])
     return Cells(padded(text.values), np.array([0, *accumulate(map(len, rows))], np.int64), table)
