@@ -5,13 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from oddsmith_core.jit import kernel
+from oddsmith_core.jit import inline, kernel
 from oddsmith_core.keys import VALUE_BITS, WORD
 from oddsmith_core.lanes import aligned_zeros, load, prefetch, store, zero
 from oddsmith_core.ragged import Ragged
 from oddsmith_core.rules import Rules
 from oddsmith_core.scgis import Matrix
 from oddsmith_core.table import ABSENT, KeyTable
+
+_AHEAD = np.uint64(32)
 
 
 @dataclass(frozen=True)
@@ -55,8 +57,10 @@ class Design:
         self.keys, self.counts = table.keys[admitted], counts[admitted]
         if not admitted.all():
             renumbered = np.where(admitted, admitted.cumsum() - 1, ABSENT).astype(np.int32)
-            for each in self._parts:
-                renumbered.take(each.numbers, out=each.numbers, mode="wrap")
+            self._parts = [
+                Numbered(*_renumber(each.starts, each.numbers, each.values, renumbered))
+                for each in self._parts
+            ]
         self.matrix = self._by_feature()
 
     def scores(self, weights: np.ndarray) -> np.ndarray:
@@ -74,10 +78,33 @@ class Design:
         return Matrix(starts, rows, values, peaks)
 
 
+@inline
+def _later(numbers: np.ndarray, k: int) -> np.int64:
+    """The number to fetch ahead for, while working on the `k`-th."""
+    return np.int64(numbers[min(k + _AHEAD, np.uint64(len(numbers) - 1))])
+
+
 @kernel
 def _count(numbers: np.ndarray, counts: np.ndarray) -> None:
     for number in numbers:
         counts[np.uint32(number)] += 1
+
+
+@kernel
+def _renumber(
+    starts: np.ndarray, numbers: np.ndarray, values: np.ndarray, renumbered: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """In place, and without the features that become `ABSENT`."""
+    first = out = np.uint64(0)
+    for row in range(1, len(starts)):
+        for k in range(first, np.uint64(starts[row])):
+            prefetch(renumbered, _later(numbers, k))
+            numbers[out] = number = renumbered[np.uint32(numbers[k])]
+            if len(values):
+                values[out] = values[k]
+            out += np.uint64(number != ABSENT)
+        first, starts[row] = np.uint64(starts[row]), out
+    return starts, numbers[:out], values[:out]
 
 
 @kernel
@@ -92,23 +119,23 @@ def _scatter(
 ) -> None:
     for row in range(len(starts) - 1):
         for k in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-            if numbers[k] != ABSENT:
-                at = np.uint64(cursors[np.uint32(numbers[k])])
-                cursors[np.uint32(numbers[k])] += 1
-                rows[at] = first + row
-                if len(placed):
-                    placed[at] = values[k] if len(values) else 1.0
+            prefetch(rows, cursors[np.uint32(_later(numbers, k))])
+            at = np.uint64(cursors[np.uint32(numbers[k])])
+            cursors[np.uint32(numbers[k])] += 1
+            rows[at] = first + row
+            if len(placed):
+                placed[at] = values[k] if len(values) else 1.0
 
 
 @kernel
 def _dot(
     starts: np.ndarray, numbers: np.ndarray, values: np.ndarray, weights: np.ndarray, scores: np.ndarray
 ) -> None:
-    final, width = np.uint64(max(len(numbers), 1) - 1), weights.size // max(len(weights), 1)
+    width = weights.size // max(len(weights), 1)
     for row in range(len(starts) - 1):
         total = zero(weights)
         for k in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-            prefetch(weights, width * np.int64(numbers[min(k + np.uint64(24), final)]))
+            prefetch(weights, width * _later(numbers, k))
             if numbers[k] != ABSENT:
                 weight = load(weights, numbers[k])
                 total = total + (weight * values[k] if len(values) else weight)
