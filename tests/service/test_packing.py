@@ -10,6 +10,7 @@ from aiokafka.record.util import calc_crc32c
 from hypothesis import given
 from hypothesis import strategies as st
 
+from oddsmith.kafka.log import FETCH_BYTES
 from oddsmith.kafka.packing import BATCH_OVERHEAD, Packed, Rows, runs, size_of
 from oddsmith.kafka.records import unpack
 from oddsmith_core.ragged import Ragged
@@ -63,6 +64,12 @@ def test_we_read_what_aiokafka_packs(records, codec, start):
     assert list(zip(keys, found.values.to_bytes(), strict=True)) == records[start:]
     assert found.timestamps.tolist() == [1000 + 7 * offset for offset in range(start, len(records))]
     assert position == max(start, len(records))
+
+
+def test_one_fetch_gives_a_bounded_number_of_tiny_records():
+    batch = bytes(built([(None, b"4")] * 1000))
+    found, _ = unpack(batch * (FETCH_BYTES // len(batch)), 0, (), 2 * FETCH_BYTES)
+    assert 10_000 < len(found) < 70_000
 
 
 def test_a_damaged_batch_is_refused():

@@ -24,6 +24,8 @@ _LENGTH_FROM, _CHECKED_FROM = 12, 21
 _CODEC, _BROKER_TIME, _TRANSACTIONAL, _CONTROL = 7, 8, 16, 32
 _DECODERS = {1: codec.gzip_decode, 2: codec.snappy_decode, 3: codec.lz4_decode, 4: codec.zstd_decode}
 _SMALLEST_RECORD = 7
+_RECORD_COST = 128
+"""Each record counts as this many bytes more, or a fetch of tiny dead letters would stop the heartbeats."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,7 @@ def unpack(data: bytes, start: int, aborted: Iterable[tuple[int, int]], most: in
         elif count > 0 and not (flags & _TRANSACTIONAL and producer in aborting):
             body = view[at + _HEADER.size : end]
             bodies.append(_DECODERS[flags & _CODEC](body) if flags & _CODEC else body)
-            size += len(bodies[-1])
+            size += len(bodies[-1]) + _RECORD_COST * count
             batches.append((base, count, *((time, 0) if flags & _BROKER_TIME else (first_time, 1))))
         at, position = end, max(position, base + last + 1)
     return _columns(bodies, np.array(batches, np.int64).reshape(-1, 4), start), position
