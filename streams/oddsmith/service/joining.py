@@ -154,7 +154,7 @@ class _Join:
             self._publish(work, joiner.drain())
             report = Report(self._number, joiner.clock, joiner.stalled, joiner.status())
             work.outbox.add(TopicPartition(self._worker.layout.counts, 0), wire.encode(report), REPORT_KEY)
-            self._worker.state.joiners[self._number] = report.status
+            work.after.append(partial(self._worker.state.joiners.update, {self._number: report.status}))
         work.checkpoint = self._checkpoint = replace(self._checkpoint, position=position, steps=steps)
         return work
 
