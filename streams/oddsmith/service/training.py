@@ -16,7 +16,7 @@ from oddsmith.service.worker import Worker
 from oddsmith_core import wire
 from oddsmith_core.batches import Examples
 from oddsmith_core.model import Model
-from oddsmith_core.trainer import Trainer
+from oddsmith_core.trainer import Trainer, Verdict
 
 logger = logging.getLogger(__name__)
 
@@ -24,6 +24,7 @@ _COMMIT_SECONDS, _POLL_SECONDS = 0.5, 2.0
 _PATIENCE_SECONDS = 3600.0
 _BACKLOG_SECONDS = 60.0
 """A retrain waits this long for a backlog of examples to be read."""
+_PAUSE_SECONDS, _GATHER_SECONDS = 3.0, 15.0
 _TRIM_SECONDS = 30.0
 
 
@@ -47,13 +48,19 @@ async def _newest_model(worker: Worker) -> Model | None:
     return None
 
 
+def first_retrain_at(trainable_at: float, added_at: float, gap: float) -> float:
+    """At a pause in the examples, if one comes soon: a model of a burst's start would serve a whole gap."""
+    return min(added_at + _PAUSE_SECONDS, trainable_at + min(_GATHER_SECONDS, gap / 4))
+
+
 class _Training:
     def __init__(self, worker: Worker, lease: Lease, trainer: Trainer) -> None:
         self._worker, self._lease, self._trainer = worker, lease, trainer
         self._checkpoint = lease.checkpoint or Checkpoint(0)
         verdicts = worker.catalog.verdicts
         self._last = verdicts[max(verdicts)] if verdicts else None
-        self._added = -1
+        self._added, self._added_at = -1, 0.0
+        self._trainable_at: float | None = None
         self._caught_up_at = self._trimmed_at = time.time()
         self._settled = False
 
@@ -65,14 +72,16 @@ class _Training:
             # After a restart the whole window looks new to the trainer.
             rested = not last or (self._added > last.position and now - last.time >= gap)
             if self._settled and rested and self._trainer.due(now, _PATIENCE_SECONDS):
-                await self._retrain(now)
-                self._lease.seek(self._checkpoint.position)
+                self._trainable_at = self._trainable_at or now
+                if last or now >= first_retrain_at(self._trainable_at, self._added_at, gap):
+                    await self._retrain(now)
+                    self._lease.seek(self._checkpoint.position)
 
     def _take(self, fetched: Fetched) -> Work:
         work, trainer, now = Work(), self._trainer, time.time()
         for offset, value in fetched.records.items():
             trainer.add(wire.decode(value, Examples), offset)
-            self._added = offset
+            self._added, self._added_at = offset, now
         restored = fetched.position >= self._checkpoint.position
         if not fetched.backlog:
             self._caught_up_at = now
@@ -89,7 +98,13 @@ class _Training:
     async def _retrain(self, now: float) -> None:
         worker, work = self._worker, Work()
         number = self._last.number + 1 if self._last else 1
-        verdict = await abandonable(self._trainer.retrain, number, now)
+        try:
+            verdict = await abandonable(self._trainer.retrain, number, now)
+        except Exception as error:
+            # A restart would meet the same window, and take this process's scoring down again and again.
+            logger.exception("The retrain for model %d failed.", number)
+            figures = {"examples": self._trainer.status()["examples"]}
+            verdict = Verdict(False, f"The retrain failed with {error!r}.", figures, None)
         location, seconds = None, time.time() - now
         if verdict.passed:
             home, name = worker.layout.models, f"model.{number}"
