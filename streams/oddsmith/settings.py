@@ -71,7 +71,7 @@ class Settings:
     events_topic: str = _topics("events", kinds.NAME, "Where events arrive. Created if missing.")
     labels_topic: str = _topics("labels", kinds.NAME, "Where labels arrive. Created if missing.")
     scored_topic: str = _topics("scored", kinds.NAME, "Where scored records go. Created if missing.")
-    partitions: int = _topics(4, kinds.count(1, 1024), "Partitions of the topics that oddsmith creates.")
+    partitions: int = _topics(4, kinds.count(1, 1024), "Partitions of the input topics, if they are created.")
     joiners: int | None = _topics(
         None,
         kinds.count(1, 1024),

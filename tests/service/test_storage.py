@@ -86,6 +86,12 @@ def test_no_internal_topic_expires_by_the_clock(service):
 
 
 @pytest.mark.kafka
+def test_scores_get_a_partition_for_each_of_the_events(service):
+    service.client.create(service.events, partitions=6)
+    assert asyncio.run(established(settings_of(service))).partitions[service.scored] == 6
+
+
+@pytest.mark.kafka
 def test_an_internal_topic_that_would_expire_is_refused(service):
     service.client.create(f"{service.name}.examples")
     with pytest.raises(UserError, match=r"examples has retention.ms=604800000.*Set retention.ms=-1"):

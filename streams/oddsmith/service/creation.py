@@ -50,7 +50,8 @@ async def establish(settings: Settings, admin: AIOKafkaAdminClient) -> Site:
         await catalog.write("settings", _define(settings))
 
     internal = layout.internal_topics(catalog.definition.joiners, settings.shards)
-    outputs = [Topic(settings.scored_topic, settings.partitions), Topic(layout.dead_letters, 1)]
+    # A partition of scores then has one writer, so its model numbers never fall.
+    outputs = [Topic(settings.scored_topic, partitions[settings.events_topic]), Topic(layout.dead_letters, 1)]
     partitions |= await ensure_topics(admin, internal + outputs)
     configs = await topic_configs(admin, [topic.name for topic in internal + outputs])
     for topic in internal:
