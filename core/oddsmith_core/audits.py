@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from oddsmith_core.odds import has_two_classes
+from oddsmith_core.odds import has_two_classes, log_losses
 from oddsmith_core.window import STRATA, Rows, joined
 
 _ENOUGH = 50
@@ -25,11 +25,12 @@ class Audits:
         """Whether they show that the other labels are no fair sample."""
         if self.enough:
             strata, audited = joined(chunks, "strata"), joined(chunks, "audited")
-            totals = np.bincount(strata, minlength=STRATA)
-            found, share = np.bincount(strata[audited], minlength=STRATA), audited.mean()
-            misfit = ((found - share * totals) ** 2 / (share * totals + 1)).sum()
-            self.biased = bool(misfit > 3 * np.count_nonzero(totals) + 10)
+            # A model that has learned the reverse of the truth publishes the base rate. Its folds show more.
+            losses = log_losses(joined(chunks, "folded"), joined(chunks, "labels"))
+            known = ~np.isnan(losses)
+            self.biased = _uneven(strata, audited) or _uneven(losses[known] < np.log(2), audited[known])
             if self.biased:
+                totals, found = (np.bincount(each, minlength=STRATA) for each in (strata, strata[audited]))
                 factors = (found + 0.5) / (totals + 0.5)
                 # They add up to the effective number of examples.
                 self._factors[:] = factors * (totals @ factors) / (totals @ factors**2)
@@ -38,3 +39,10 @@ class Audits:
         """The rows' weights for training."""
         weights = joined(chunks, "weights")
         return weights * self._factors[joined(chunks, "strata")] if self.biased else weights
+
+
+def _uneven(strata: np.ndarray, audited: np.ndarray) -> bool:
+    """Whether audits make up different shares of the strata, by more than chance."""
+    totals = np.bincount(strata)
+    expected, found = totals * audited.sum() / max(len(audited), 1), np.bincount(strata, audited)
+    return bool(((found - expected) ** 2 / (expected + 1)).sum() > 3 * np.count_nonzero(totals) + 10)

@@ -1,7 +1,7 @@
 """The first stage: a maximum-entropy model of the events' features and crosses, fitted by SCGIS.
 
 Eight models are fitted at once, one in each lane: the one that serves, one without each fold, and two
-challengers (see `recency`). Each starts from its own predecessor, so no fold has ever seen its held-out
+challengers (see `emphasis`). Each starts from its own predecessor, so no fold has ever seen its held-out
 labels.
 
 `refit` sweeps the whole window. `update` sweeps only new examples, and lets a Gaussian around the present
@@ -14,21 +14,20 @@ from dataclasses import replace
 import numpy as np
 
 from oddsmith_core import search
-from oddsmith_core.audits import Audits
 from oddsmith_core.columns import EVERY_EVENT
 from oddsmith_core.config import Config
 from oddsmith_core.design import Design, Numbered
+from oddsmith_core.emphasis import Emphasis
 from oddsmith_core.keys import CROSS
 from oddsmith_core.lanes import LANES, aligned_zeros
 from oddsmith_core.odds import against_the_rest, log_losses, outputs_for
 from oddsmith_core.priors import Groups, Priors, feature_factors, held_out_derivatives, recentre
-from oddsmith_core.recency import Recency
 from oddsmith_core.rulebook import Rulebook
 from oddsmith_core.scgis import Problem
 from oddsmith_core.table import ABSENT, KeyTable
 from oddsmith_core.window import FOLDS, Rows, joined, newest, spread, write
 
-_PACED_LANES = (0, 1 + FOLDS, 2 + FOLDS)
+_RUNNER_LANES = (0, 1 + FOLDS, 2 + FOLDS)
 _MOST_WEIGHTS = 1 << 21
 _MOST_FEATURES = 1 << 17
 _SURVEYED_ROWS = 1000
@@ -42,7 +41,7 @@ _TOLERANCE = 2e-3
 
 class FirstStage:
     def __init__(self, config: Config) -> None:
-        self.rulebook, self.priors, self.recency = Rulebook(config.crosses), Priors(), Recency()
+        self.rulebook, self.priors, self.emphasis = Rulebook(config.crosses), Priors(), Emphasis()
         self.strengths: dict[int, float] = {}
         """For the strongest groups, about how much held-out loss each saves an example."""
         self.unit = 1.0
@@ -53,7 +52,6 @@ class FirstStage:
         self._weights = np.zeros((self._outputs, 1, LANES), np.float32)
         self._precisions = np.ones_like(self._weights)
         """How sure each weight is: its prior's precision and its examples' curvature."""
-        self._newest_paces = np.ones((3, 1), np.float32)
         self._learned = self._unsearched = 0
         self._random = np.random.default_rng(0)
 
@@ -62,40 +60,35 @@ class FirstStage:
         count = len(self._table)
         return self._table.keys.copy(), self._weights[:, :count, 0].copy()
 
-    def refit(self, chunks: Sequence[Rows], new: int, audits: Audits) -> None:
+    def refit(self, chunks: Sequence[Rows], new: int) -> None:
         """Fit to all of `chunks`, whose last `new` rows are new."""
         count = sum(map(len, chunks))
         if self._can_forecast(new):
             rows = newest(chunks, new)
-            self._forecast(chunks, self._scores(rows), rows.labels, audits.weights([rows]) / self.unit)
+            self._forecast(chunks, [rows], self._scores(rows))
         self.unit = float(joined(chunks, "weights").sum(dtype=np.float64) / joined(chunks, "boosts").sum())
-        own = audits.weights(chunks) / np.float32(self.unit)
         self._unsearched += new
-        if audits.biased:
-            # Reports answer the model before them, so the newest always look the most telling.
-            self.recency = Recency()
-        self.recency.settle()
+        self.emphasis.settle()
         cold = new > count / 2 > self._learned
         if not cold and self._unsearched > count / 4:
-            self._search(chunks, own)
+            self._search(chunks)
         rarer = count - int(np.bincount(joined(chunks, "labels")).max())
         self.rulebook.survey(spread(chunks, _SURVEYED_ROWS), rarer)
-        self._fit(chunks, own, cold)
+        self._fit(chunks, cold)
         if cold:
             # Crosses are found in what a model gets wrong, so first there had to be one.
             rules = self.rulebook.rules
-            self._search(chunks, own)
+            self._search(chunks)
             if self.rulebook.rules is not rules:
-                self._fit(chunks, own, cold)
+                self._fit(chunks, cold)
 
-    def update(self, chunks: Sequence[Rows], audits: Audits) -> bool:
+    def update(self, chunks: Sequence[Rows]) -> bool:
         """Learn from new rows alone. False if they were so unlike the rest that it takes a `refit`."""
         known = len(self._table)
         room = max(2 * self._room - known, 0) // 8
         design = Design([chunk.keys for chunk in chunks], self.rulebook.rules, room, self._table)
         labels, folds = joined(chunks, "labels"), joined(chunks, "folds")
-        own = audits.weights(chunks) / np.float32(self.unit)
-        weights = _lane_weights(own, folds, self._newest_paces)
+        weights = _lane_weights(self.emphasis.of_newest(chunks) / np.float32(self.unit), folds)
         places, groups = self._table.add(design.keys), Groups(design.keys)
         if len(self._table) > self._weights.shape[1]:
             more = np.zeros((self._outputs, len(self._table) * 3 // 2 - known, LANES), np.float32)
@@ -109,7 +102,7 @@ class FirstStage:
         start, precisions = self._weights.take(places, axis=1), self._precisions.take(places, axis=1)
         scores = design.scores(start)
         if self._can_forecast(len(labels)):
-            self._forecast(chunks, scores, labels, own)
+            self._forecast(chunks, chunks, scores)
         problem, moves = Problem(design.matrix, labels, weights, scores), np.zeros_like(start)
         curvatures, gain = self._converge(problem, moves, precisions, most=1)
         by_chance = (curvatures[..., 0] / (curvatures[..., 0] + precisions[..., 0])).sum() / 2
@@ -121,11 +114,10 @@ class FirstStage:
         write(chunks, "folded", _held_out(problem.scores(), folds))
         return bool(gain < 2 * by_chance + _SHOCK * curvatures[:, 0, 0].sum())
 
-    def _fit(self, chunks: Sequence[Rows], own: np.ndarray, cold: bool) -> None:
+    def _fit(self, chunks: Sequence[Rows], cold: bool) -> None:
         design = Design([chunk.keys for chunk in chunks], self.rulebook.rules, self._room)
         labels, folds = joined(chunks, "labels"), joined(chunks, "folds")
-        paces = self.recency.weights(len(labels))
-        weights = _lane_weights(own, folds, paces)
+        weights = _lane_weights(self.emphasis.of_window(chunks) / np.float32(self.unit), folds)
         places = self._table.find(design.keys)
         fitted = aligned_zeros((self._outputs, len(places), LANES), np.float32)
         self._weights.take(places, axis=1, out=fitted, mode="wrap")
@@ -149,7 +141,7 @@ class FirstStage:
         pairs = zip(groups.distinct[strongest].tolist(), saved[strongest] / weights[:, 0].sum(), strict=True)
         self.strengths = {group: float(strength) for group, strength in pairs if group != CROSS}
         self._table, self._weights, self._learned = KeyTable.of(design.keys), fitted, len(labels)
-        self._precisions, self._newest_paces = precisions + _FIRMNESS * curvatures, paces[:, -1:].copy()
+        self._precisions = precisions + _FIRMNESS * curvatures
         write(chunks, "folded", _held_out(problem.scores(), folds))
 
     def _converge(
@@ -169,29 +161,29 @@ class FirstStage:
         """A model that knew much less than its successor says little about it."""
         return 0 < new <= self._learned / 2
 
-    def _forecast(
-        self, chunks: Sequence[Rows], scores: np.ndarray, labels: np.ndarray, weights: np.ndarray
-    ) -> None:
-        """Note the `scores` of the last rows of `chunks`, which no lane has seen."""
-        log_odds = [against_the_rest(scores[:, :, lane].T) for lane in _PACED_LANES]
-        self.recency.judge(np.array([log_losses(each, labels) for each in log_odds]) * weights)
+    def _forecast(self, chunks: Sequence[Rows], new: Sequence[Rows], scores: np.ndarray) -> None:
+        """Note the `scores` of `new`, the last rows of `chunks`, which no lane has seen."""
+        labels = joined(new, "labels")
+        log_odds = [against_the_rest(scores[:, :, lane].T) for lane in _RUNNER_LANES]
+        self.emphasis.judge(new, np.array([log_losses(each, labels) for each in log_odds]) / self.unit)
         write(chunks, "forecasts", log_odds[0])
 
     def _scores(self, rows: Rows) -> np.ndarray:
         keys, values = self.rulebook.rules.expand(rows.keys)
         return Numbered(keys.starts, self._table.find(keys.values), values).scores(self._weights)
 
-    def _search(self, chunks: Sequence[Rows], own: np.ndarray) -> None:
+    def _search(self, chunks: Sequence[Rows]) -> None:
         self._unsearched = 0
         rows = newest(chunks, search.rows_to_read(chunks[-1][-100:]))
-        rows, log_odds = replace(rows, weights=own[-len(rows) :]), _held_out(self._scores(rows), rows.folds)
+        rows = replace(rows, weights=self.emphasis.plain([rows]) / np.float32(self.unit))
+        log_odds = _held_out(self._scores(rows), rows.folds)
         self.rulebook.search(rows, log_odds, self.strengths, int(self._random.integers(1 << 32)))
 
 
-def _lane_weights(own: np.ndarray, folds: np.ndarray, paces: np.ndarray) -> np.ndarray:
+def _lane_weights(runners: np.ndarray, folds: np.ndarray) -> np.ndarray:
     weights = (1 - np.eye(FOLDS, LANES, 1, np.float32)).take(folds, axis=0)
-    weights *= (own * paces[0])[:, None]
-    weights[:, _PACED_LANES[1]], weights[:, _PACED_LANES[2]] = own * paces[1], own * paces[2]
+    weights *= runners[0][:, None]
+    weights[:, _RUNNER_LANES[1]], weights[:, _RUNNER_LANES[2]] = runners[1:]
     return weights
 
 

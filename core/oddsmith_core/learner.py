@@ -59,14 +59,15 @@ class Learner:
         thorough |= not 0 < new <= len(window) / 4 or window.revised > len(window) / 100
         before, self._audits = self._audits, Audits(chunks)
         thorough |= (before.enough, before.biased) != (self._audits.enough, self._audits.biased)
-        if not thorough and not self._first.update(new_chunks, self._audits):
+        self._first.emphasis.follow(self._audits)
+        if not thorough and not self._first.update(new_chunks):
             if not self._blend_serves:
                 # A change with no precedent. The refit mends it, and the later stages must not mend it again.
                 for chunk in new_chunks:
                     chunk.forecasts[:] = np.nan
             thorough, new = True, 0
         if thorough:
-            self._first.refit(chunks, new, self._audits)
+            self._first.refit(chunks, new)
             self._unswept = window.revised = 0
 
         if self._blended:
@@ -137,9 +138,10 @@ class Learner:
             "base_rate_only": base_rate_only,
             "second_stage": self._blend_serves,
             "calibrated_by_audits": self._audits.enough,
+            "trained_on_audits_alone": first.emphasis.audits_alone,
             "swept_whole_window": not self._unswept,
             "priors": first.priors.levels,
-            "half_life": round(len(window) / first.recency.halvings) if first.recency.halvings else None,
+            "half_life": round(len(window) / first.emphasis.halvings) if first.emphasis.halvings else None,
             **({"groups": [], "crosses": []} if base_rate_only else self._strengths()),
         }
         return Candidate(model, figures, held_out)

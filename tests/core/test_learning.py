@@ -233,6 +233,19 @@ def test_audit_labels_calibrate_where_users_report_mostly_mistakes():
     assert quality.gain > 0.7 * measure(late(stream.truth), late(stream.labels)).gain
 
 
+@pytest.mark.parametrize("base", [-1.0, 0.0])
+def test_reports_of_another_filters_mistakes_do_not_undo_what_the_audits_teach(base):
+    stream, random = clicks(40_000, base=base), np.random.default_rng(1)
+    audited = random.random(len(stream)) < 0.02
+    reported = random.random(len(stream)) < np.where((stream.truth > 0.5) != stream.labels, 0.9, 0.02)
+    (alone, _), (mixed, replay) = (
+        replayed(replace(stream, labels=np.where(known, stream.labels, NO_LABEL), audited=audited))
+        for known in (audited, audited | reported)
+    )
+    assert replay.verdicts[-1].figures["trained_on_audits_alone"]
+    assert regret(mixed, stream) < regret(alone, stream) + 1.5
+
+
 def test_flags_and_percentiles_mean_the_same_across_retrains():
     price = np.exp(np.random.default_rng(10).normal(0, 1, 60_000))
     site = np.random.default_rng(11).integers(0, 200, 60_000)
