@@ -11,6 +11,8 @@ from tests.service.workers import Service
 
 _CASES = {
     "39 fields, 4 partitions, 2 classes": ({}, {}),
+    "1,000 events a second": ({"rate": 1000}, {}),
+    "50,000 events a second": ({"rate": 50_000}, {}),
     "5 fields": ({"fields": 5}, {}),
     "200 fields": ({"fields": 200}, {}),
     "1 partition": ({}, {"partitions": 1}),
@@ -33,12 +35,12 @@ _seconds = click.option("--seconds", default=15)
 @_rate
 @_seconds
 def shapes(rate: int, seconds: int) -> None:
-    """CPU per event by fields, partitions and classes, between retrains."""
+    """CPU per event by rate, fields, partitions and classes, between retrains."""
     print_head(f"At {rate:,} events a second", "µs an event")
     with broker() as make:
         for name, (traffic, settings) in _CASES.items():
             with make(**settings) as service:
-                (cost,) = _costs(service, ["all"], rate, seconds, **traffic)
+                (cost,) = _costs(service, ["all"], seconds, **{"rate": rate} | traffic)
             print_row(name, f"{cost:.1f}")
 
 
@@ -51,11 +53,11 @@ def workers(rate: int, seconds: int) -> None:
     with broker() as make:
         for name, roles in _TEAMS.items():
             with make() as service:
-                costs = _costs(service, roles, rate, seconds)
+                costs = _costs(service, roles, seconds, rate)
             print_row(name, f"{costs.sum():.1f}", ", ".join(f"{cost:.1f}" for cost in costs))
 
 
-def _costs(service: Service, roles: Sequence[str], rate: int, seconds: int, **traffic: int) -> np.ndarray:
+def _costs(service: Service, roles: Sequence[str], seconds: int, rate: int, **traffic: int) -> np.ndarray:
     """In each process, with a model serving."""
     team = [service.start(role=role, retrain_every="1h") for role in roles]
     for worker in team * 2:  # The last to join takes partitions from the first.

@@ -116,6 +116,11 @@ def test_the_window_holds_the_latest_word_on_each_example(steps):
             assert len(bench.trainer.window) == len(expected)
     chunks = bench.trainer.window.chunks
     assert [pair for rows in chunks for pair in zip(rows.ids, rows.labels, strict=True)] == expected
+    status = bench.trainer.status()
+    assert list(status["classes"].values()) == [
+        sum(label == each for _, label in expected) for each in (0, 1)
+    ]
+    assert status["bytes"] == sum(rows.size for rows in chunks)
 
 
 @pytest.mark.parametrize(
