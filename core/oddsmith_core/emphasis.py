@@ -68,5 +68,17 @@ class Emphasis:
         self._contest.settle()
 
 
+def ordinary_weight(chunks: Sequence[Rows]) -> float:
+    """The weight that counts as one example: a mean, in which a rare class's examples count most.
+
+    Where a log keeps one negative in a hundred and weighs it to match, that is near a positive's weight.
+    The plain mean would make each positive a hundredth of an example, and the priors would drown them all.
+    """
+    labels = joined(chunks, "labels")
+    weights, events = (np.bincount(labels, joined(chunks, name)) for name in ("weights", "boosts"))
+    telling = (1 - weights / weights.sum()) ** 2 * (weights > 0)
+    return float(weights @ telling / (events @ telling))
+
+
 def _of_audits(chunks: Sequence[Rows]) -> np.ndarray:
     return joined(chunks, "weights") * joined(chunks, "audited")

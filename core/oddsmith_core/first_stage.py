@@ -17,7 +17,7 @@ from oddsmith_core import search
 from oddsmith_core.columns import EVERY_EVENT
 from oddsmith_core.config import Config
 from oddsmith_core.design import Design, Numbered
-from oddsmith_core.emphasis import Emphasis
+from oddsmith_core.emphasis import Emphasis, ordinary_weight
 from oddsmith_core.keys import CROSS
 from oddsmith_core.lanes import LANES, aligned_zeros
 from oddsmith_core.odds import against_the_rest, log_losses, outputs_for
@@ -66,7 +66,7 @@ class FirstStage:
         if self._can_forecast(new):
             rows = newest(chunks, new)
             self._forecast(chunks, [rows], self._scores(rows))
-        self.unit = float(joined(chunks, "weights").sum(dtype=np.float64) / joined(chunks, "boosts").sum())
+        self.unit = ordinary_weight(chunks)
         self._unsearched += new
         self.emphasis.settle()
         cold = new > count / 2 > self._learned

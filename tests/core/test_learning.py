@@ -10,6 +10,7 @@ from oddsmith_core.batches import NO_LABEL
 from oddsmith_core.config import Schema
 from oddsmith_core.keys import VALUE, field_group
 from oddsmith_core.measures import measure
+from oddsmith_core.ragged import Ragged
 from oddsmith_core.replay import Replay
 from tests.core.streams import SMALL, Bench, clicks, logit, names, play, replayed, stream_of
 
@@ -155,6 +156,20 @@ def test_weights_count_by_their_ratios(scale):
     columns = {"site": names(np.arange(12_000) % 3), "w": scale * np.where(stream.labels, 3, 1)}
     scored, _ = replayed(stream_of(columns, np.zeros(12_000)), Schema(weight_field="w"))
     assert late(scored.probabilities).mean() == pytest.approx(0.75, abs=0.02)
+
+
+def test_a_log_that_weighs_its_few_negatives_loses_little():
+    whole = clicks(150_000, base=-5.5)
+    kept = whole[(whole.labels == 1) | (np.random.default_rng(12).random(len(whole)) < 0.01)]
+    weights = np.where(kept.labels, 1, 100)
+    pairs = zip(kept.events.to_bytes(), weights, strict=True)
+    events = Ragged.from_bytes([event[:-1] + b',"w":%d}' % weight for event, weight in pairs])
+    scored, _ = replayed(replace(kept, events=events), Schema(weight_field="w"))
+    ours, best = (
+        measure(late(each), late(kept.labels), late(weights)).gain
+        for each in (scored.probabilities, kept.truth)
+    )
+    assert ours > 0.8 * best
 
 
 def test_keeping_few_negatives_leaves_probabilities_unbiased():
