@@ -138,6 +138,7 @@ class Learner:
             "base_rate_only": base_rate_only,
             "second_stage": self._blend_serves,
             "calibrated_by_audits": self._audits.enough,
+            "biased_labels": self._audits.biased,
             "trained_on_audits_alone": first.emphasis.audits_alone,
             "swept_whole_window": not self._unswept,
             "priors": first.priors.levels,

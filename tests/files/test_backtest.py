@@ -129,6 +129,18 @@ def test_silence_is_judged_as_negative_and_late_labels_are_pointed_out(plain, tm
     )
 
 
+def test_labels_that_the_audits_show_to_be_biased_bring_a_warning(plain, tmp_path):
+    events = [{**event, "audit": i % 10 == 0} for i, event in enumerate(clicks())]
+    for event in events:
+        mistaken = event["label"] != (event["site"] == "s3")
+        event["label"] = event["label"] if event["audit"] or mistaken else None
+    run = Run(tmp_path, events)
+    assert "no fair sample" in run.warnings
+    assert "no fair sample" not in plain.warnings
+    assert run.figures["gain"] < 0 < run.figures["audited"]["gain"]
+    assert "Audited gain" in run.page
+
+
 def test_many_classes_are_found_in_the_file(tmp_path):
     events = [
         {**e, "label": e["site"].upper() if i % 3 else e["slot"].replace("p", "S")}

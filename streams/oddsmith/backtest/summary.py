@@ -67,8 +67,10 @@ def summarize(backtest: Backtest, table: Table) -> Summary:
     )
     lines = [*_quality_lines(quality, source.classes)]
     if audited:
-        meaning = f"predicted over observed on the {audited.rows:,} audited rows, {_noise(audited)}"
-        lines.append(Line("Audited", _shown(audited.predicted_over_observed, ".3f"), meaning))
+        gain = _shown(audited.gain and audited.gain / 100, ".2%")
+        lines.append(Line("Audited gain", gain, f"on the {audited.rows:,} audited rows alone"))
+        meaning = f"predicted over observed on those, {_noise(audited)}"
+        lines.append(Line("Audited ratio", _shown(audited.predicted_over_observed, ".3f"), meaning))
     if flagged:
         negatives, positives = (_shown(share, ".2%") for share in flagged)
         lines.append(Line("Flagged", negatives, f"of negatives, and {positives} of positives"))
@@ -132,6 +134,11 @@ def _warnings(backtest: Backtest, quality: Quality | None) -> Iterator[str]:
         yield "No row of the second half has a label. If silence means no, set --unlabelled negative."
     elif quality.gain is None:
         yield "The judged rows are all of one class, so they show neither gain nor AUC."
+    if replay.verdicts and replay.verdicts[-1].figures.get("biased_labels"):
+        yield (
+            "The audits show that the other labels are no fair sample, as when users report mistakes. "
+            "Figures over all labels then mislead: go by the audited ones."
+        )
     if backtest.late_labels:
         yield (
             f"{backtest.late_labels:,} of the labels came after the wait of {wait}. "
