@@ -92,8 +92,8 @@ class Measures:
     def __init__(self, classes: int = 2) -> None:
         self.rows = 0
         """Those with a weight above 0. The figures need at least one."""
-        self._totals = np.zeros(classes)
-        self._loss = self._correct = self._squares = 0.0
+        self._totals, self._squares = np.zeros((2, classes))
+        self._loss = self._correct = 0.0
         # Each part's rows are the claim, its weight, and the weight with which it came true.
         self._parts: list[np.ndarray] = []
         self._held = 0
@@ -110,7 +110,7 @@ class Measures:
         self._totals += np.bincount(labels, weights, len(self._totals))
         self._loss += float((losses(probabilities, labels) * weights).sum())
         self._correct += float(weights[correct].sum())
-        self._squares += float(np.square(weights).sum())
+        self._squares += np.bincount(labels, weights * weights, len(self._totals))
         self._parts.append(np.stack([claimed, weights, weights * true]).compress(weights > 0, axis=1))
         self._held += len(labels)
         if self._held > _EXACT_ROWS:
@@ -150,7 +150,7 @@ class Measures:
             np.diff(np.interp(edges, reach, np.append(0, np.cumsum(amounts))))
             for amounts in (weights, claimed * weights, true, doubts)
         )
-        noise = np.sqrt(variances * self._squares / weights.sum())
+        noise = np.sqrt(variances * self._chance_weight())
         return Reliability(predicted / sizes, observed / sizes, noise / sizes)
 
     def roc(self) -> tuple[np.ndarray, np.ndarray]:
@@ -160,6 +160,12 @@ class Measures:
         _, weights, positives = self._ranked()[:, ::-1]
         false, true = (np.append(0, np.cumsum(each)) for each in (weights - positives, positives))
         return false / false[-1], true / true[-1]
+
+    def _chance_weight(self) -> float:
+        """What one chance outcome weighs. Where weights go by class, the rare class's matter most."""
+        seen = self._totals > 0
+        rarities = 1 - self._totals[seen] / self._totals.sum() + _LEAST
+        return float(self._squares[seen] @ rarities**2 / (self._totals[seen] @ rarities**2))
 
     def _ranked(self) -> np.ndarray:
         """One column for each distinct claim, rising."""

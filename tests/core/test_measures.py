@@ -63,6 +63,17 @@ def test_noise_is_what_true_probabilities_show():
     assert np.std(ratios) == pytest.approx(runs[0].ratio_noise, rel=0.15)
 
 
+def test_noise_is_right_where_few_negatives_are_kept_and_weighed():
+    random, runs = np.random.default_rng(0), []
+    for _ in range(200):
+        probabilities = random.uniform(0, 0.02, 20_000)
+        labels = random.random(20_000) < probabilities
+        kept = labels | (random.random(20_000) < 0.05)
+        runs.append(measure(probabilities[kept], labels[kept], np.where(labels[kept], 1, 20)))
+    ratios = [run.predicted_over_observed for run in runs]
+    assert np.std(ratios) == pytest.approx(np.mean([run.ratio_noise for run in runs]), rel=0.15)
+
+
 def test_many_rows_take_bounded_memory_and_give_the_same_figures():
     probabilities, labels = honest(1_100_000)
     streamed = Measures()
