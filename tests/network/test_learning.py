@@ -3,7 +3,10 @@ import pytest
 from scipy.stats import chi2_contingency
 
 from bench.network.networks import generated, published
-from oddsmith_core.network import counting, learn
+from oddsmith_core.config import Schema
+from oddsmith_core.network import Sample, counting, learn
+from oddsmith_core.ragged import Ragged
+from oddsmith_core.reading import Reader
 from tests.network.tables import advised, causes_in, named, noise, pairs_in, table_of
 
 
@@ -119,3 +122,18 @@ def test_most_edges_of_a_generated_network_come_out_on_top():
 @pytest.mark.parametrize(("name", "peer"), [("child", 21), ("alarm", 36)])
 def test_more_true_edges_than_a_forest_with_permutation_importance(shared_data, name, peer):
     assert found_in(published(shared_data / "networks", name)) > peer
+
+
+def test_a_new_field_name_on_every_row_makes_no_nodes():
+    reader, sample = Reader(Schema()), Sample(1000)
+    records = Ragged.from_bytes([b'{"site":"s%d","f%d":"v"}' % (row % 2, row) for row in range(400)])
+    sample.add(reader.events(records)[0].features, (np.arange(400) % 2).astype(np.int16), records)
+    network = learn(sample.table(reader.names))
+    assert {node.name for node in network.nodes} == {"site", "label"}
+    assert network.omitted_fields == 400
+
+
+def test_advice_on_very_many_fields_names_the_first_and_counts_the_rest():
+    (advice,) = learn(table_of({f"f{i}": np.ones(60) for i in range(50)})).advice
+    assert len(advice.fields) == 50
+    assert "f39 and 10 more," in advice.message

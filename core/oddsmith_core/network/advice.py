@@ -7,6 +7,8 @@ from typing import Literal
 from oddsmith_core.network.table import UNIQUE, Column
 
 Kind = Literal["leak", "duplicate", "useless", "redundant"]
+_MOST_NAMED = 40
+"""In a message. `Advice.fields` has them all."""
 
 
 @dataclass(frozen=True)
@@ -64,5 +66,7 @@ def _is_id(field: Column) -> bool:
 
 
 def _about(kind: Kind, fields: Sequence[Column], message: str) -> Advice:
-    *firsts, last = names = tuple(field.name for field in fields)
+    names = tuple(field.name for field in fields)
+    more = len(names) - _MOST_NAMED
+    *firsts, last = (*names[:_MOST_NAMED], f"{more} more") if more > 1 else names
     return Advice(kind, names, message.format(f"{', '.join(firsts)} and {last}" if firsts else last))

@@ -107,14 +107,18 @@ class Table:
 
 
 def columns_of(features: Ragged, names: Mapping[int, str]) -> tuple[list[Column], int]:
-    """The fullest fields, in the order of `names`, and how many others there are."""
+    """The fullest fields, in the order of `names`, and how many others there are.
+
+    Where there are too many, a field that only one row has is never kept: it could show nothing.
+    """
     named = {group >> 2: name for group, name in names.items()}
     # Very long names were cut short, and may have become alike.
     uses = Counter(named.values())
     named = {field: name if uses[name] == 1 else f"{name}#{field:06x}" for field, name in named.items()}
     places = {field: place for place, field in enumerate(named)}
     found = sorted(_by_field(features), key=lambda each: -np.count_nonzero(np.diff(each[1])))
-    kept = sorted(found[:MOST_FIELDS], key=lambda each: places.get(each[0], len(places)))
+    kept = [each for each in found[:MOST_FIELDS] if len(found) <= MOST_FIELDS or each[1][0] < each[1][-1]]
+    kept.sort(key=lambda each: places.get(each[0], len(places)))
     columns = [
         _column(named.get(field, f"#{field:06x}"), len(features), rows, keys) for field, rows, keys in kept
     ]
