@@ -20,6 +20,8 @@ _BLOCK_SHARE = 0.05
 _SMALLEST_BLOCK = 4
 _CHUNK_BYTES = 4 << 20
 _ROW_BYTES = 64
+_SWEEP_BYTES = 160
+"""What a sweep needs for each row and further output. With many classes that dwarfs the row, so it counts."""
 
 
 @dataclass(frozen=True)
@@ -254,9 +256,11 @@ class Window:
             cutoff = self._latest_time - config.window_seconds
             self._drop(lambda rows: np.maximum.accumulate(rows.times).searchsorted(cutoff))
 
+        for_sweeps = _SWEEP_BYTES * (outputs_for(len(config.classes)) - 1)
+
         def too_large(rows: Rows) -> int:
-            excess = self._bytes - config.window_bytes
-            return int(rows.sizes.cumsum().searchsorted(excess)) + 1 if excess > 0 else 0
+            excess = self._bytes + self._rows * for_sweeps - config.window_bytes
+            return int((rows.sizes + for_sweeps).cumsum().searchsorted(excess)) + 1 if excess > 0 else 0
 
         self._drop(too_large)
 

@@ -1,3 +1,4 @@
+import tracemalloc
 from dataclasses import replace
 
 import numpy as np
@@ -137,6 +138,20 @@ def test_the_oldest_examples_leave_the_window(limit, kept):
         bench.add(STREAM[first : first + 1000]).trainer.status()
     assert joined(bench.trainer.window.chunks, "ids").tolist() == list(range(12_000 - kept, 12_000))
     assert bench.trainer.oldest == (12_000 - kept) // 1000 + 1
+
+
+def test_with_many_classes_a_retrain_stays_near_the_memory_budget():
+    stream, budget = replace(STREAM[:8000], labels=np.arange(8000, dtype=np.int16) % 100), 32 << 20
+    bench = Bench(classes=tuple(map(str, range(100))), window_bytes=budget)
+    bench.add(stream[:200]).retrain()
+    bench.add(stream)
+    tracemalloc.start()
+    try:
+        bench.retrain()
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert budget / 2 < peak < 2 * budget
 
 
 def test_folds_are_blocks_of_time_that_stay_as_the_window_slides():
