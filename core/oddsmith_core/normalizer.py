@@ -54,7 +54,8 @@ class Normalizer:
         centre, spread = low / 2 + high / 2, high / 2 - low / 2
         if not spread > 1e-9 * max(abs(centre), 1e-280):
             spread = max(abs(centre), 1.0)
-        placed = np.clip((scores - centre) / spread, -1, 1)
+        # Unlike a clip, this puts a broken model's NaN in a bin that exists.
+        placed = np.fmin(np.fmax((scores - centre) / spread, -1), 1)
         counts = weights.astype(np.float64) if counted else _as_counts(weights.astype(np.float64), positive)
         knots, heights = _fit(placed, positive, counts, folds.astype(np.uint8), newest)
         return cls(centre + spread * knots, heights)

@@ -68,3 +68,8 @@ def test_any_rows_give_a_valid_map_that_never_falls(rows):
     probabilities = fitted(scores, positive).probabilities(scores)
     assert_valid(probabilities)
     assert (np.diff(probabilities) >= 0).all()
+
+
+def test_a_score_that_is_no_number_stays_inside_the_bins():
+    scores = np.append(SCORES, np.nan)
+    assert_valid(fitted(scores, np.append(expit(SCORES) > CHANCES, True)).probabilities(SCORES))
