@@ -141,6 +141,12 @@ def test_labels_that_the_audits_show_to_be_biased_bring_a_warning(plain, tmp_pat
     assert "Audited gain" in run.page
 
 
+def test_a_cross_of_a_field_that_is_not_there_brings_a_warning(tmp_path, caplog):
+    Run(tmp_path, clicks(20), "--crosses", "site*slt")
+    assert "--crosses names 'slt'" in caplog.text
+    assert "Did you mean 'slot'?" in caplog.text
+
+
 def test_many_classes_are_found_in_the_file(tmp_path):
     events = [
         {**e, "label": e["site"].upper() if i % 3 else e["slot"].replace("p", "S")}

@@ -72,7 +72,8 @@ def check_fields(name: str, settings: Settings, present: Sequence[str], labelled
         needed = labelled if attribute == "label_field" else False
         if field and (needed or field != declaration.default) and lacks(field):
             raise UserError(f"{name} has no field {field!r}. {hint(field)} Name it with {declaration.flag}.")
-    for flag, fields in (("--ignore", settings.ignore), ("--pass", settings.pass_)):
+    crossed = tuple(dict.fromkeys(field for pair in settings.crosses for field in pair))
+    for flag, fields in (("--ignore", settings.ignore), ("--pass", settings.pass_), ("--crosses", crossed)):
         for field in filter(lacks, fields):
             log.warning("%s names %r, which %s does not have. %s", flag, field, name, hint(field))
 
