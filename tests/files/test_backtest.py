@@ -167,7 +167,8 @@ def test_many_classes_are_found_in_the_file(tmp_path):
     [
         (clicks(1), "No model was trained"),
         ([{**event, "label": 1} for event in clicks(500)], "negative"),
-        ([{**event, "time": 0} for event in clicks(500)], "--label-delay"),
+        ([{**event, "time": 0} for event in clicks(500)], "rows share one"),
+        ([{**event, "time": i / 100} for i, event in enumerate(clicks(500))], "--label-delay"),
     ],
 )
 def test_a_file_that_cannot_be_judged_says_why(tmp_path, events, advice):

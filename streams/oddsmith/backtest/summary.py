@@ -121,6 +121,11 @@ def _warnings(backtest: Backtest, quality: Quality | None) -> Iterator[str]:
     if replay.trainer.live is None:
         refusal = replay.verdicts[-1].reason if replay.verdicts else "there were no examples"
         yield f"No model was trained. {(replay.trainer.missing or refusal).rstrip('.')}."
+    elif judge.unscored and len(times := judge.timeline().times) > 1 and times[0] == times[-1]:
+        yield (
+            f"The rows share one {settings.time_field!r}, and a label helps only later rows. "
+            "Give each row its own time, or remove the field: rows with no time are a second apart."
+        )
     elif judge.unscored:
         delays = f"--label-delay is {duration_text(settings.label_delay)}"
         if settings.unlabelled == "negative":
