@@ -61,6 +61,7 @@ class Audit(threading.Thread):
         self._totals = np.zeros((batches, 3))
         self._messages = []
         self._troubles, self._reached, self._stopping = Counter(), {}, False
+        self._behind = False
 
     def run(self):
         client, name = self._service.client, self._service.name
@@ -79,7 +80,7 @@ class Audit(threading.Thread):
                 if (error := message.error()) is None:
                     self._messages.append(message)
                 elif error.code() == KafkaError._AUTO_OFFSET_RESET:
-                    self._troubles["times that the audit itself fell behind the trimming"] += 1
+                    self._behind = True
                 if error is None or error.code() == KafkaError._PARTITION_EOF:
                     self._reached[message.topic(), message.partition()] = message.offset()
         consumer.close()
@@ -93,8 +94,9 @@ class Audit(threading.Thread):
         service, traffic = self._service, self._traffic
         for topic in (f"{service.name}.examples", f"{service.name}.counts"):
             for place, end in enumerate(service.client.offsets(topic, OffsetSpec.latest)):
-                until(lambda: self._reached.get((topic, place), -1) >= end or self._troubles)  # noqa: B023
+                until(lambda: self._reached.get((topic, place), -1) >= end or self._behind)  # noqa: B023
         self.stop()
+        assert not self._behind, "The audit fell behind the trimming, so it cannot judge this run."
         for message in self._messages:
             (self._examples if message.topic().endswith(".examples") else self._counts)(message)
 
