@@ -6,7 +6,7 @@ from oddsmith_core.jit import inline, kernel
 from oddsmith_core.lanes import prefetch
 
 ABSENT = -1
-_AHEAD = np.uint64(24)
+_AHEAD = 24
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _ONE, _TWO = np.uint64(1), np.uint64(2)
 
@@ -35,7 +35,7 @@ class KeyTable:
     def add(self, keys: np.ndarray) -> np.ndarray:
         """Each key's number (int32), giving new keys the next ones."""
         numbers = np.empty(len(keys), np.int32)
-        done = np.int64(0)
+        done = 0
         while True:
             added, self._count = _add(self._slots, self._keys, self._count, keys[done:], numbers[done:])
             done += added
@@ -60,35 +60,36 @@ def _home(key: np.uint64, mask: np.uint64) -> np.uint64:
     return (key ^ key >> np.uint64(32)) * _GOLDEN >> np.uint64(31) & mask
 
 
+@inline
+def _slot(slots: np.ndarray, keys: np.ndarray, i: int) -> np.uint64:
+    """Where `keys[i]` is, or where it would go."""
+    key, mask = keys[np.uint64(i)], np.uint64(len(slots) - 2)
+    prefetch(slots, np.int64(_home(keys[np.uint64(min(i + _AHEAD, len(keys) - 1))], mask)))
+    at = _home(key, mask)
+    while slots[at] != key and slots[at + _ONE]:
+        at = at + _TWO & mask
+    return at
+
+
 @kernel
 def _add(
     slots: np.ndarray, known: np.ndarray, count: int, keys: np.ndarray, numbers: np.ndarray
-) -> tuple[np.int64, int]:
-    mask, total = np.uint64(len(slots) - 2), np.uint64(len(keys))
-    for i in range(total):
-        prefetch(slots, np.int64(_home(keys[min(i + _AHEAD, total - _ONE)], mask)))
-        key = keys[i]
-        at = _home(key, mask)
-        while slots[at] != key and slots[at + _ONE]:
-            at = at + _TWO & mask
+) -> tuple[int, int]:
+    for i in range(len(keys)):
+        at = _slot(slots, keys, i)
         if not slots[at + _ONE]:
             if count == len(known):
-                return np.int64(i), count
-            slots[at], slots[at + _ONE], known[np.uint64(count)] = key, count + 1, key
+                return i, count
+            slots[at], slots[at + _ONE], known[np.uint64(count)] = keys[i], count + 1, keys[i]
             count += 1
         numbers[i] = np.int32(slots[at + _ONE]) - 1
-    return np.int64(total), count
+    return len(keys), count
 
 
 @kernel
 def _find(slots: np.ndarray, keys: np.ndarray) -> np.ndarray:
     numbers = np.empty(len(keys), np.int32)
-    mask, total = np.uint64(len(slots) - 2), np.uint64(len(keys))
-    for i in range(total):
-        prefetch(slots, np.int64(_home(keys[min(i + _AHEAD, total - _ONE)], mask)))
-        key = keys[i]
-        at = _home(key, mask)
-        while slots[at] != key and slots[at + _ONE]:
-            at = at + _TWO & mask
+    for i in range(len(keys)):
+        at = _slot(slots, keys, i)
         numbers[i] = np.int32(slots[at + _ONE]) - 1
     return numbers
