@@ -12,12 +12,13 @@ from oddsmith_core.columns import EVERY_EVENT
 from oddsmith_core.config import Config
 from oddsmith_core.first_stage import FirstStage
 from oddsmith_core.held_out import HeldOut, hold_out
+from oddsmith_core.levelling import levelled
 from oddsmith_core.measures import losses
 from oddsmith_core.model import Model
 from oddsmith_core.odds import against_the_rest, has_two_classes
 from oddsmith_core.rules import ALONE
 from oddsmith_core.second_stage import SecondStage, rows_to_fit, trust_in_surprise
-from oddsmith_core.window import Rows, Window
+from oddsmith_core.window import Rows, Window, newest
 
 _FEW_EXAMPLES, _FEW_FEATURES = 10_000, 600_000
 """While the window is within either, every retrain sweeps all of it."""
@@ -27,6 +28,7 @@ _MOST_UNBLENDED = 0.12
 """Likewise, before a second stage that is serving is fitted again."""
 _JUDGED_ROWS = 100_000
 _NEWEST_SHARE = 0.05
+_LEVELLED_ROWS = 10_000
 _ENOUGH_SIGNALS = 100
 
 
@@ -42,7 +44,8 @@ class Learner:
         self._classes = config.classes
         self._first, self._second = FirstStage(config), SecondStage()
         self._held_out: HeldOut | None = None
-        self._position, self._trust = -1, 1.0
+        self._position = self._changed_at = -1
+        self._trust = 1.0
         self._unswept = self._unblended = 0
         self._audits = Audits(())
         self._blended = self._blend_serves = False
@@ -63,6 +66,7 @@ class Learner:
         if not thorough and not self._first.update(new_chunks):
             if not self._blend_serves:
                 # A change with no precedent. The refit mends it, and the later stages must not mend it again.
+                self._changed_at = window.arrived
                 for chunk in new_chunks:
                     chunk.forecasts[:] = np.nan
             thorough, new = True, 0
@@ -114,13 +118,19 @@ class Learner:
         if self._blended and has_two_classes(held_out.labels[has_signals], _ENOUGH_SIGNALS):
             part = held_out if has_signals.all() else held_out[has_signals]
             calibration, part_losses = _calibrate(part, part.informed, recent)
-            if part.weights @ (example_losses[has_signals] - part_losses) > 0:
+            savings = part.weights * (example_losses[has_signals] - part_losses)
+            # It must help overall, and not have begun to do harm.
+            lately = savings[part.serials >= recent]
+            if savings.sum() > 0 and lately.sum() >= -np.linalg.norm(lately) / 2:
                 blend, informed, example_losses[has_signals] = self._second.blend, calibration, part_losses
         rules = np.array(first.rulebook.rules.rules, np.int64).reshape(-1, 4)
         keys, weights = first.served()
         model = Model(
             number, self._classes, window.position, first.unit, rules, keys, weights, blend, plain, informed
         )
+        if self._changed_at > held_out.serials[0] and not self._audits.enough:
+            rows = newest(window.chunks, min(int(_NEWEST_SHARE * len(window)), _LEVELLED_ROWS))
+            model = levelled(model, rows)
 
         totals = np.bincount(held_out.labels, held_out.weights, len(self._classes)) + 1 / len(self._classes)
         base_loss = float(held_out.weights @ -np.log(totals / totals.sum())[held_out.labels])

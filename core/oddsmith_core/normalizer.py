@@ -141,12 +141,15 @@ def _corrected(
     chance = 1 / (1 + np.exp(-fitted))
     gaps, bends = positives - totals * chance, totals * chance * (1 - chance)
     middle = bends @ fitted / (bends.sum() + 1e-9)
-    changes = []
-    for column in (np.ones(len(fitted)), fitted - middle):
-        gap, bend = gaps @ column, bends @ column**2 + 4
-        # James and Stein's shrinkage, made deaf to anything under two standard errors.
-        changes.append(gap / bend * max(0.0, 1 - 4 * bend / (gap**2 + 1e-300)))
-    return heights + np.clip(changes[0], -2, 2) + np.clip(changes[1], -0.5, 0.5) * (heights - middle)
+    shift = beyond_chance(gaps.sum(), bends.sum(), 2.0)
+    tilt = beyond_chance(gaps @ (fitted - middle), bends @ (fitted - middle) ** 2, 0.5)
+    return heights + shift + tilt * (heights - middle)
+
+
+def beyond_chance(gap: float, bend: float, most: float) -> float:
+    """Newton's step under James and Stein's shrinkage, made deaf to anything within two standard errors."""
+    bend += 4
+    return float(np.clip(gap / bend * max(0.0, 1 - 4 * bend / (gap**2 + 1e-300)), -most, most))
 
 
 @kernel

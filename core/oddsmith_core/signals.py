@@ -111,7 +111,8 @@ def _ratios(found: np.ndarray, unit: float, silence_is_negative: bool) -> tuple[
         new = _is_new(found, key)
         if not new:
             # A departure that has lasted is an earlier model's mistake. Only a change is news.
-            expected = total * expected * ratios[key, 1] / (total - expected + expected * ratios[key, 1])
+            lasting = total * expected * ratios[key, 1] / (total - expected + expected * ratios[key, 1])
+            expected = min(max(lasting, min(expected, positives)), max(expected, positives))
         # Under `negative`, too few clicks may only be late clicks.
         if positives > expected or not silence_is_negative:
             _surprise(surprises[key], positives, expected, total, _LEAST_IF_NEW if new else _LEAST_IF_OLD)

@@ -225,6 +225,8 @@ def test_a_sudden_change_in_a_large_window_is_learned_within_a_few_retrains():
     scored, _ = replayed(stream)
     changed = (stream.campaigns == CHANGED) & (stream.numbers > 150_000)
     assert scored.probabilities[changed].mean() == pytest.approx(stream.truth[changed].mean(), rel=0.15)
+    for part in np.split(np.arange(120_000, 170_000), 5):
+        assert scored.probabilities[part].mean() == pytest.approx(stream.truth[part].mean(), rel=0.1)
 
 
 def test_audit_labels_calibrate_where_users_report_mostly_mistakes():
