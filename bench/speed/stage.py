@@ -89,7 +89,8 @@ def retrains(worker: Worker) -> int:
 def cpu(process: subprocess.Popen) -> np.ndarray:
     """Seconds so far in all of a process's threads, and in its first: for us, the event loop."""
     watched = psutil.Process(process.pid)
-    return np.array([sum(watched.cpu_times()[:2]), sum(watched.threads()[0][1:])])
+    (first,) = (thread for thread in watched.threads() if thread.id == process.pid)
+    return np.array([sum(watched.cpu_times()[:2]), first.user_time + first.system_time])
 
 
 def run(command: Sequence[object], given: bytes = b"", fine: Sequence[int] = (0,)) -> tuple[bytes, float]:
