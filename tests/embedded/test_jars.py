@@ -60,3 +60,9 @@ def test_a_mirror_without_the_jar_is_named_with_the_way_out(mirror, tmp_path):
     mirror.file.unlink()
     with pytest.raises(UserError, match=r"from 127\.0\.0\.1: .*404.*--maven-mirror"):
         fetch([JAR], mirror.url, tmp_path / "cache")
+
+
+def test_a_mirror_with_a_password_is_refused_without_telling_it(tmp_path):
+    with pytest.raises(UserError, match="--maven-mirror cannot log in") as refused:
+        fetch([JAR], "http://ann:s3cret@127.0.0.1/", tmp_path / "cache")
+    assert "s3cret" not in str(refused.value)

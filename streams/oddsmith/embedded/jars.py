@@ -84,6 +84,9 @@ def _maven_central() -> str:
 
 
 def _download_all(jars: Sequence[Jar], repository: str, folder: Path) -> None:
+    if "@" in repository:
+        # urllib would take the login for the host and port, and quote it in its error.
+        raise UserError("--maven-mirror cannot log in. Name a repository that needs no user or password.")
     console = Console(stderr=True)
     total = sum(jar.size for jar in jars)
     console.print(f"Downloading Apache Kafka, once: {len(jars)} jars, {total / 1e6:.0f} MB.", highlight=False)
