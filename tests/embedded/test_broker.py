@@ -63,6 +63,12 @@ def test_a_taken_port_is_refused(tmp_path):
     assert f"Port {port} on 127.0.0.1 is taken" in message
 
 
+def test_a_new_data_folder_is_closed_to_other_users(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(UserError, match="is taken"):
+        EmbeddedKafka(tmp_path / "kafka", taken.getsockname()[1]).__enter__()
+    assert (tmp_path / "kafka").stat().st_mode & 0o077 == 0
+
+
 def test_without_the_extra_the_message_says_how_to_get_it(tmp_path):
     program = "import sys; sys.modules['jgo'] = None; from oddsmith.cli import main; main()"
     assert "[embedded]" in refusal(sys.executable, "-c", program, "broker", "--data-dir", tmp_path)

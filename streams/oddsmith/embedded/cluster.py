@@ -99,7 +99,7 @@ class EmbeddedKafka:
         if "," in str(self._folder):
             raise UserError(f"Kafka cannot use {self._folder}, which has a comma. Give another --data-dir.")
         try:
-            self._folder.mkdir(parents=True, exist_ok=True)
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._lock.acquire(blocking=False)
         except Timeout:
             raise UserError(
