@@ -1,12 +1,12 @@
 """Examples as the first stage sees them: features admitted by count, in a matrix by feature."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from oddsmith_core.jit import inline, kernel
-from oddsmith_core.keys import VALUE_BITS, WORD
+from oddsmith_core.keys import WORD, kinds_of
 from oddsmith_core.lanes import aligned_zeros, load, prefetch, store, zero
 from oddsmith_core.ragged import Ragged
 from oddsmith_core.rules import Rules
@@ -25,6 +25,12 @@ class Numbered:
     values: np.ndarray
     """Empty where every value is 1."""
 
+    @classmethod
+    def of(cls, features: Ragged, rules: Rules, number: Callable[[np.ndarray], np.ndarray]) -> "Numbered":
+        """The features and what the rules make of them. `number` is a table's `find` or `add`."""
+        keys, values = rules.expand(features)
+        return cls(keys.starts, number(keys.values), values)
+
     def scores(self, weights: np.ndarray) -> np.ndarray:
         """Weights of the shape (outputs, features, lanes) give scores of (outputs, rows, lanes)."""
         scores = aligned_zeros((len(weights), len(self.starts) - 1, *weights.shape[2:]), np.float32)
@@ -41,16 +47,13 @@ class Design:
     ) -> None:
         """Admits the commonest features that fit in `room`, and all that are `known`."""
         table = KeyTable(4096)
-        self._parts = []
-        for part in parts:
-            keys, values = rules.expand(part)
-            self._parts.append(Numbered(keys.starts, table.add(keys.values), values))
+        self._parts = [Numbered.of(part, rules, table.add) for part in parts]
         counts = np.zeros(len(table), np.int64)
         for each in self._parts:
             _count(each.numbers, counts)
         admitted = counts > (np.partition(counts, -room - 1)[-room - 1] if len(counts) > room else 0)
         # Most words occur once, and would only let the model learn its examples by heart.
-        admitted &= (counts > 1) | (table.keys >> np.uint64(VALUE_BITS) & np.uint64(3) != WORD)
+        admitted &= (counts > 1) | (kinds_of(table.keys) != WORD)
         admitted[0] = True
         if known is not None:
             admitted |= known.find(table.keys) != ABSENT

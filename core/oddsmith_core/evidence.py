@@ -26,7 +26,7 @@ def pack(headers: np.ndarray, keys: Ragged, signals: Ragged | None) -> Ragged:
     """Rows of evidence. This fills in how many keys each has."""
     headers["keys"] = keys.lengths
     if signals is None:
-        signals = Ragged(np.zeros_like(keys.starts), keys.values[:0])
+        signals = Ragged.blank(len(keys), np.uint64)
     return Ragged(*_pack(headers.view(np.uint64), keys.starts, keys.values, signals.starts, signals.values))
 
 

@@ -169,8 +169,7 @@ class FirstStage:
         write(chunks, "forecasts", log_odds[0])
 
     def _scores(self, rows: Rows) -> np.ndarray:
-        keys, values = self.rulebook.rules.expand(rows.keys)
-        return Numbered(keys.starts, self._table.find(keys.values), values).scores(self._weights)
+        return Numbered.of(rows.keys, self.rulebook.rules, self._table.find).scores(self._weights)
 
     def _search(self, chunks: Sequence[Rows]) -> None:
         self._unsearched = 0

@@ -28,6 +28,15 @@ def field_group(name: str, kind: int) -> int:
     return (field_hash(name) >> 40) << 2 | kind
 
 
+def groups_of(keys: np.ndarray) -> np.ndarray:
+    """Each key's group, as int64."""
+    return (keys >> np.uint64(VALUE_BITS)).view(np.int64)
+
+
+def kinds_of(keys: np.ndarray) -> np.ndarray:
+    return groups_of(keys) & 3
+
+
 @inline
 def make_key(field: np.uint64, kind: int | np.int64, value: np.uint64) -> np.uint64:
     group = (field >> np.uint64(40)) << np.uint64(2) | np.uint64(kind)

@@ -100,8 +100,9 @@ def recentre(groups: Groups, design: Design, weights: np.ndarray) -> None:
     members = groups.members
     whole = (np.bincount(members, design.counts) == design.counts[0]) & (groups.wordy == 0)
     whole[members[design.matrix.peaks < 1]] = whole[members[0]] = False
+    shares = whole / np.bincount(members)
     for each in weights:
-        _recentre(members, whole / np.bincount(members), each)
+        _recentre(members, shares, each)
 
 
 def held_out_derivatives(

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from oddsmith_core.jit import kernel
 
@@ -21,6 +22,11 @@ class Ragged:
         starts = np.zeros(len(lengths) + 1, np.int64)
         np.cumsum(lengths, out=starts[1:])
         return cls(starts, values)
+
+    @classmethod
+    def blank(cls, rows: int, dtype: DTypeLike) -> "Ragged":
+        """So many rows, with nothing in them."""
+        return cls(np.zeros(rows + 1, np.int64), np.zeros(0, dtype))
 
     @classmethod
     def from_bytes(cls, rows: Sequence[bytes]) -> "Ragged":
@@ -50,6 +56,11 @@ class Ragged:
     @property
     def lengths(self) -> np.ndarray:
         return self.starts[1:] - self.starts[:-1]
+
+    @property
+    def holders(self) -> np.ndarray:
+        """The row of each value."""
+        return np.repeat(np.arange(len(self)), self.lengths)
 
     def row(self, index: int) -> np.ndarray:
         return self.values[self.starts[index] : self.starts[index + 1]]

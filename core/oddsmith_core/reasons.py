@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from oddsmith_core.keys import CROSS, VALUE_BITS
+from oddsmith_core.keys import CROSS, VALUE_BITS, groups_of
 from oddsmith_core.predictor import Predictor
 from oddsmith_core.ragged import Ragged
 from oddsmith_core.rules import ALONE
@@ -27,12 +27,12 @@ def strongest(
         return no_reasons(len(features))
     model = predictor.model
     keys, values = predictor.rules.expand(features)
-    rows, numbers = np.repeat(np.arange(len(keys)), keys.lengths), predictor.table.find(keys.values)
+    rows, numbers = keys.holders, predictor.table.find(keys.values)
     weights = model.weights[choices[rows], numbers] * (numbers != ABSENT) * (values if len(values) else 1)
     found = np.zeros(len(rows), REASON)
     found["effect"] = weights * (1 if signals is None else model.blend.slope)
     found["key"], found["groups"] = keys.values, ALONE
-    groups = (keys.values >> np.uint64(VALUE_BITS)).astype(np.int64)
+    groups = groups_of(keys.values)
     found["effect"][groups == CROSS] = 0
     for rule in predictor.rules.rules:
         made = groups == rule.group
@@ -47,7 +47,7 @@ def strongest(
 
 
 def no_reasons(count: int) -> Ragged:
-    return Ragged(np.zeros(count + 1, np.int64), np.zeros(0, REASON))
+    return Ragged.blank(count, REASON)
 
 
 def named(found: np.ndarray, described: dict[int, tuple[str, str]], count: int) -> list[dict[str, Any]]:
@@ -76,8 +76,7 @@ def _of_counts(predictor: Predictor, features: Ragged, signals: Ragged) -> tuple
     blend = predictor.model.blend
     of_groups = np.ones(len(signals.values), np.bool_)
     of_groups[signals.starts[:-1]] = False
-    key_rows = np.repeat(np.arange(len(features)), features.lengths)
-    groups = (features.values >> np.uint64(VALUE_BITS)).astype(np.int64)
+    key_rows, groups = features.holders, groups_of(features.values)
     firsts = np.flatnonzero(np.diff(groups, prepend=-1) | np.diff(key_rows, prepend=-1))
     rows, found = key_rows[firsts], np.zeros(len(firsts), REASON)
     found["effect"] = blend.effects(features, signals, 1)[of_groups]

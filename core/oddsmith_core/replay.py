@@ -43,7 +43,7 @@ class Replay:
         """Only the last one that passed keeps its model."""
         self._sightings: list[Sightings] = []
         self._labels: list[Labels] = []
-        self._rows = self._step_start = self._position = self._number = 0
+        self._rows = self._step_start = self._position = 0
         self._now = -np.inf
 
     def play(
@@ -117,8 +117,7 @@ class Replay:
             self.joiner.trim()
 
     def _retrain(self, now: float) -> None:
-        self._number += 1
-        verdict = self.trainer.retrain(self._number, now)
+        verdict = self.trainer.retrain(len(self.verdicts) + 1, now)
         if verdict.passed:
             self.scorer.predictor = self.trainer.predictor
             self.verdicts = [replace(each, model=None) if each.model else each for each in self.verdicts]

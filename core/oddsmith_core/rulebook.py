@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from oddsmith_core import search
-from oddsmith_core.keys import SIZE, VALUE_BITS
+from oddsmith_core.keys import SIZE, groups_of
 from oddsmith_core.rules import DOUBLING, Rule, Rules, named_rules
 from oddsmith_core.window import Rows
 
@@ -28,7 +28,7 @@ class Rulebook:
 
     def survey(self, rows: Rows, rarer: int) -> None:
         """Take up the rules for these rows' groups. `rarer` examples lack the commonest class."""
-        present, counts = np.unique(rows.keys.values >> np.uint64(VALUE_BITS), return_counts=True)
+        present, counts = np.unique(groups_of(rows.keys.values), return_counts=True)
         commonest = present[np.argsort(-counts, kind="stable")].tolist()
         sizes = sorted([group for group in commonest if group & 3 == SIZE][:_MOST_SIZES])
         self._fixed = [Rule(group, shift) for group in sizes for shift in _SHIFTS if rarer < _ENOUGH_FOR_FINE]

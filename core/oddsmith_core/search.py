@@ -10,7 +10,7 @@ from itertools import combinations
 import numpy as np
 
 from oddsmith_core.jit import kernel
-from oddsmith_core.keys import SIZE, VALUE_BITS, group_of, mix
+from oddsmith_core.keys import SIZE, group_of, groups_of, mix
 from oddsmith_core.odds import sigmoid, targets
 from oddsmith_core.rules import DOUBLING, Rule, slot_of, slot_table
 from oddsmith_core.window import Rows
@@ -34,7 +34,7 @@ def promising_rules(
 ) -> list[tuple[float, Rule]]:
     """New rules with the loss that each would save, best first. `log_odds` are held out."""
     sample = rows.keys[-2000:]
-    groups, counts = np.unique((sample.values >> np.uint64(VALUE_BITS)).astype(np.int64), return_counts=True)
+    groups, counts = np.unique(groups_of(sample.values), return_counts=True)
     usable = groups[(counts <= 2 * len(sample)) & (counts >= len(sample) / 50)].tolist()
     # A number is crossed by its size, unless it says much more as itself.
     usable.sort(key=lambda group: -strengths.get(group, 0.0) * (2 if group & 3 == SIZE else 1))
@@ -54,14 +54,15 @@ def promising_rules(
         return []
     codes = _codes(rows.keys.starts, rows.keys.values, slot_table(sides), np.array(shifts, np.uint64))
     positive = targets(rows.labels, log_odds.shape[1])
+    halves = ((np.diff(rows.folds, prepend=rows.folds[0]) != 0).cumsum() & 1).astype(np.uint32)
+    pairs, weights = np.array(list(candidates.values())), rows.weights / rows.weights.mean()
     gains = np.zeros(len(candidates))
     for output in np.argsort(-positive.sum(axis=0), kind="stable")[:_MOST_CLASSES]:
-        chance, weights = sigmoid(log_odds[:, output]), rows.weights / rows.weights.mean()
+        chance = sigmoid(log_odds[:, output])
         gaps, bends = weights * (positive[:, output] - chance), weights * chance * (1 - chance)
         gaps -= bends * gaps.sum() / (bends.sum() + 1e-9)
-        halves = (np.diff(rows.folds, prepend=rows.folds[0]) != 0).cumsum() & 1
         errors = np.column_stack([gaps, bends]).astype(np.float32)
-        gains += _gains(codes, np.array(list(candidates.values())), errors, halves.astype(np.uint32))
+        gains += _gains(codes, pairs, errors, halves)
     return sorted(zip(gains.tolist(), candidates, strict=True), reverse=True)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from oddsmith_core.blend import OWN_FROM, Blend
 from oddsmith_core.jit import kernel
-from oddsmith_core.keys import VALUE_BITS
+from oddsmith_core.keys import groups_of
 from oddsmith_core.lanes import store, widen, zero
 from oddsmith_core.odds import sigmoid, targets
 from oddsmith_core.signals import STATISTICS, STEP, SURPRISE, statistics_of
@@ -147,8 +147,7 @@ def rows_to_fit(sample: Rows) -> int:
 def _choose_groups(rows: Rows, strengths: dict[int, float], room: int) -> np.ndarray:
     """The groups that many events have, the strongest first. Returns them rising."""
     sample = rows.keys[np.arange(0, len(rows), len(rows) // 256 + 1)]
-    groups = (sample.values >> np.uint64(VALUE_BITS)).astype(np.int64)
-    present, counts = np.unique(groups, return_counts=True)
+    present, counts = np.unique(groups_of(sample.values), return_counts=True)
     common = present[counts >= len(sample) / 20].tolist()
     common.sort(key=lambda group: -strengths.get(group, 0.0))
     return np.array(sorted(common[: min(room, _MOST_GROUPS)]), np.int64)

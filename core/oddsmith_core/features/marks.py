@@ -36,7 +36,7 @@ def stand_in_ids(
 ) -> tuple[np.ndarray, Ragged]:
     """For the records in the mask `wanted`: the id from the key or else the position, and its JSON."""
     count = len(wanted)
-    keys = Ragged.from_lengths(np.zeros(count, np.int64), np.empty(0, np.uint8)) if keys is None else keys
+    keys = Ragged.blank(count, np.uint8) if keys is None else keys
     prefix = np.frombuffer(f"{origin}:".encode(), np.uint8)
     text = padded(np.concatenate([keys.values, prefix]))
     bounds = np.append(keys.starts, len(keys.values) + len(prefix))

@@ -25,8 +25,7 @@ def inputs_of(
     """Vectors over `rows`, which the other arrays follow. Held-out rows' `truth` has no effect on them."""
     if column.words is not None:
         words = column.words[rows]
-        holders = np.repeat(np.arange(len(rows)), words.lengths)
-        return [_coarse(words.lengths), *_placed(holders, words.values, truth, weights, training)]
+        return [_coarse(words.lengths), *_placed(words.holders, words.values, truth, weights, training)]
     codes = column.codes[rows]
     if column.numbers is None and 2 < column.values <= _FEW_VALUES and truth.max() == 1:
         # So few values cannot learn their rows by heart, and two classes put them in one best order.

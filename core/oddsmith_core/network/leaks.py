@@ -24,27 +24,30 @@ def leaks_in(table: Table) -> dict[Column, float]:
         return {}
     truth = np.unique(truth, return_inverse=True)[1]
     weights = table.weights[rows] / table.weights[rows].mean()
+    sizes = np.bincount(truth)
+    surplus = (truth == sizes.argmax()) - sizes.max() / len(truth)
     shares = {
-        field: max(_removed(codes, truth, weights) for codes in _readings(field, rows, truth))
+        field: max(_removed(codes, truth, weights) for codes in _readings(field, rows, surplus))
         for field in table.fields
     }
     return {field: share for field, share in shares.items() if share >= _LEAK}
 
 
-def _readings(field: Column, rows: np.ndarray, truth: np.ndarray) -> list[np.ndarray]:
-    """Ways to tell a field's rows apart: by value, by having one, by a threshold, by one telling word."""
+def _readings(field: Column, rows: np.ndarray, surplus: np.ndarray) -> list[np.ndarray]:
+    """Ways to tell a field's rows apart: by value, by having one, by a threshold, by one telling word.
+
+    `surplus` is whether each row has the commonest class, less that class's share.
+    """
     codes = field.codes[rows]
     readings = [codes, np.minimum(codes, UNIQUE)]
     if field.numbers is not None:
         ranks = field.ranks[rows]
-        surplus = (truth == np.bincount(truth).argmax()) - np.bincount(truth).max() / len(truth)
         below, balance = np.cumsum(np.bincount(ranks + 1)), np.cumsum(np.bincount(ranks + 1, surplus))
         threshold = np.argmax(np.square(balance) / (below * (len(rows) - below) + 1))
         readings += [np.where(ranks < 0, 2, ranks < threshold), (ranks + 1) * 64 // (ranks.max() + 2)]
     if field.words is not None:
         words = field.words[rows]
-        holders = np.repeat(np.arange(len(rows)), words.lengths)
-        surplus = (truth == np.bincount(truth).argmax()) - np.bincount(truth).max() / len(truth)
+        holders = words.holders
         lean = np.abs(np.bincount(words.values, surplus[holders], COMMONEST + 1))
         telling = COMMONEST + np.argmax(lean[COMMONEST:])
         readings.append(np.bincount(holders[words.values == telling], minlength=len(rows)))

@@ -60,7 +60,7 @@ class Sample:
         lots = _draw(self.rows, count) / (1.0 if boosts is None else boosts)
         wanted = lots < self._cutoffs[classes]
         if records is None:
-            records = Ragged(np.zeros(count + 1, np.int64), np.zeros(0, np.uint8))
+            records = Ragged.blank(count, np.uint8)
         self.rows += count
         np.add.at(self._seen, classes, 1.0 if boosts is None else boosts.astype(np.float64))
         part = _Rows(lots, labels, features, records)[wanted]

@@ -11,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 import orjson
 
-from oddsmith_core.keys import SIZE, VALUE, VALUE_BITS, VALUE_MASK
+from oddsmith_core.keys import SIZE, VALUE, VALUE_BITS, VALUE_MASK, kinds_of
 from oddsmith_core.ragged import Ragged
 
 MISSING, UNIQUE, COMMONEST = range(3)
@@ -165,7 +165,7 @@ def _by_field(features: Ragged) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
 
 
 def _column(name: str, length: int, rows: np.ndarray, keys: np.ndarray) -> Column:
-    kinds = keys >> np.uint64(VALUE_BITS) & np.uint64(3)
+    kinds = kinds_of(keys)
     whole, sized = kinds == VALUE, kinds == SIZE
     filled = np.count_nonzero(np.diff(rows)) + 1
     codes = np.zeros(length, np.int64)

@@ -7,7 +7,7 @@ import numpy as np
 
 from oddsmith.files import Rows
 from oddsmith_core.batches import Events
-from oddsmith_core.keys import SIZE, VALUE_BITS
+from oddsmith_core.keys import SIZE, kinds_of
 from oddsmith_core.measures import claims
 from oddsmith_core.reading import Reader
 
@@ -41,9 +41,9 @@ class Slices:
 
     def add(self, events: Events, rows: Rows, probabilities: np.ndarray) -> None:
         self._rows += len(events)
-        whole = (events.features.values >> np.uint64(VALUE_BITS)) & np.uint64(3) != SIZE
+        whole = kinds_of(events.features.values) != SIZE
         keys = events.features.values[whole]
-        holders = np.repeat(np.arange(len(events)), events.features.lengths)[whole]
+        holders = events.features.holders[whole]
         claimed, true = claims(probabilities, rows.labels)
         weights = events.weights.astype(np.float64)
         amounts = (

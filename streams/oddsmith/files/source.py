@@ -87,10 +87,6 @@ class Source:
         """Whether any row has a time of its own."""
         return self._untimed < self._count
 
-    @property
-    def has_labels(self) -> bool:
-        return bool((self._labels != NO_LABEL).any())
-
     def __iter__(self) -> Iterator[Rows]:
         origin = self._earliest - self._untimed - 1 if self.timed else 0.0
         for rows in self._sorter:

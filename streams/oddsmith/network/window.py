@@ -17,7 +17,7 @@ from oddsmith.settings import Settings
 from oddsmith_core import evidence, wire
 from oddsmith_core.batches import Examples
 from oddsmith_core.config import Config
-from oddsmith_core.keys import VALUE_BITS
+from oddsmith_core.keys import groups_of
 from oddsmith_core.network import Sample, Table
 from oddsmith_core.ragged import Ragged
 from oddsmith_core.window import Window
@@ -88,5 +88,5 @@ def _under(name: str, fields: Sequence[str]) -> bool:
 def _without(keys: Ragged, groups: Sequence[int]) -> Ragged:
     if not groups:
         return keys
-    kept = ~np.isin((keys.values >> np.uint64(VALUE_BITS)).astype(np.int64), groups)
+    kept = ~np.isin(groups_of(keys.values), groups)
     return Ragged(np.append(0, np.cumsum(kept))[keys.starts], keys.values[kept])
