@@ -1,18 +1,28 @@
 """Numbers distinct keys 0, 1, 2, … in the order in which they first appear."""
 
-import numpy as np
+from typing import Any
 
-from oddsmith_core.jit import inline, kernel
-from oddsmith_core.lanes import prefetch
+import numpy as np
+from llvmlite import ir
+from numba import types
+
+from oddsmith_core.jit import inline, intrinsic, kernel
+from oddsmith_core.keys import mix
+from oddsmith_core.lanes import aligned_zeros, prefetch
 
 ABSENT = -1
-_AHEAD = 24
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-_ONE, _TWO = np.uint64(1), np.uint64(2)
+_BUCKET = 8
+"""Slots in a cache line."""
+_AHEAD, _BLOCK = 16, 512
+_ONE = np.uint64(1)
 
 
 class KeyTable:
-    """An open-addressed hash table, at most half full. A slot is a key and its number plus one."""
+    """A hash table, at most half full, whose buckets are searched at once and without a branch.
+
+    A key is mixed, one to one. The top bits choose its bucket, and its slot holds all but three of the others
+    above its number plus one. So two keys are confused about as often as two hashes of 61 bits are equal.
+    """
 
     def __init__(self, room: int = 256) -> None:
         self._count = 0
@@ -20,7 +30,7 @@ class KeyTable:
 
     @classmethod
     def of(cls, keys: np.ndarray) -> "KeyTable":
-        table = cls(len(keys) + 1)
+        table = cls(len(keys))
         table.add(keys)
         return table
 
@@ -35,61 +45,106 @@ class KeyTable:
     def add(self, keys: np.ndarray) -> np.ndarray:
         """Each key's number (int32), giving new keys the next ones."""
         numbers = np.empty(len(keys), np.int32)
-        done = 0
-        while True:
-            added, self._count = _add(self._slots, self._keys, self._count, keys[done:], numbers[done:])
-            done += added
-            if done == len(keys):
-                return numbers
+        done, self._count = _add(self._slots, self._bits, self._keys, self._count, keys, numbers)
+        while done < len(keys):
             known = self.keys
             self._allocate(2 * self._count)
-            _add(self._slots, self._keys, 0, known, np.empty(len(known), np.int32))
+            _add(self._slots, self._bits, self._keys, 0, known, np.empty(len(known), np.int32))
+            added, self._count = _add(
+                self._slots, self._bits, self._keys, self._count, keys[done:], numbers[done:]
+            )
+            done += added
+        return numbers
 
     def find(self, keys: np.ndarray) -> np.ndarray:
         """Each key's number (int32), or `ABSENT`."""
-        return _find(self._slots, keys)
+        return _find(self._slots, self._bits, keys)
 
     def _allocate(self, room: int) -> None:
-        room = 1 << max(room - 1, 1).bit_length()
-        self._keys = np.empty(room, np.uint64)
-        self._slots = np.zeros(4 * room, np.uint64)
+        self._bits = max(room - 1, _BUCKET).bit_length() + 1
+        self._slots = aligned_zeros((1 << self._bits,), np.uint64)
+        # Each key is written after the last, whether or not it is new.
+        self._keys = np.empty(len(self._slots) // 2 + 1, np.uint64)
+
+
+@intrinsic
+def _first_fit(_: Any, slots: Any, at: Any, tag: Any, low: Any) -> Any:
+    """In the bucket from `at`, the first slot that is empty or is `tag` but for the bits of `low`, or 8."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        word, vector = ir.IntType(64), ir.VectorType(ir.IntType(64), _BUCKET)
+        nothing, data = (
+            ir.Constant(vector, None),
+            context.make_array(slots)(context, builder, arguments[0]).data,
+        )
+        bucket = builder.load(
+            builder.bitcast(builder.gep(data, [arguments[1]]), vector.as_pointer()), align=8
+        )
+        firsts = ir.Constant(ir.VectorType(ir.IntType(32), _BUCKET), None)
+        tags, lows = (
+            builder.shuffle_vector(builder.insert_element(nothing, each, word(0)), nothing, firsts)
+            for each in arguments[2:]
+        )
+        same = builder.icmp_unsigned("==", builder.and_(bucket, builder.not_(lows)), tags)
+        fits = builder.or_(same, builder.icmp_unsigned("==", bucket, nothing))
+        bits = builder.zext(builder.bitcast(fits, ir.IntType(_BUCKET)), word)
+        return builder.cttz(builder.or_(bits, word(1 << _BUCKET)), ir.IntType(1)(1))
+
+    return types.uint64(slots, types.uint64, types.uint64, types.uint64), build
 
 
 @inline
-def _home(key: np.uint64, mask: np.uint64) -> np.uint64:
-    return (key ^ key >> np.uint64(32)) * _GOLDEN >> np.uint64(31) & mask
+def _home(hashed: np.uint64, bits: int) -> np.uint64:
+    return hashed >> np.uint64(64 - bits) & ~np.uint64(_BUCKET - 1)
 
 
 @inline
-def _slot(slots: np.ndarray, keys: np.ndarray, i: int) -> np.uint64:
-    """Where `keys[i]` is, or where it would go."""
-    key, mask = keys[np.uint64(i)], np.uint64(len(slots) - 2)
-    prefetch(slots, np.int64(_home(keys[np.uint64(min(i + _AHEAD, len(keys) - 1))], mask)))
-    at = _home(key, mask)
-    while slots[at] != key and slots[at + _ONE]:
-        at = at + _TWO & mask
-    return at
+def _hash_block(keys: np.ndarray, first: int, hashes: np.ndarray) -> int:
+    """Mix a block of keys and the few after it, which is done by the vector. Returns the block's length."""
+    block = keys[first : first + _BLOCK + _AHEAD]
+    for i in range(len(block)):
+        hashes[i] = mix(block[i])
+    return min(len(block), _BLOCK)
+
+
+@inline
+def _slot(slots: np.ndarray, bits: int, hashes: np.ndarray, i: np.uint64) -> np.uint64:
+    """Where the `i`-th key of a block is, or where it would go."""
+    prefetch(slots, np.int64(_home(hashes[i + np.uint64(_AHEAD)], bits)))
+    at, tag, low = _home(hashes[i], bits), hashes[i] << np.uint64(bits), np.uint64(len(slots) - 1)
+    place = _first_fit(slots, at, tag, low)
+    while place == _BUCKET:
+        at = at + place & low
+        place = _first_fit(slots, at, tag, low)
+    return at + place
 
 
 @kernel
 def _add(
-    slots: np.ndarray, known: np.ndarray, count: int, keys: np.ndarray, numbers: np.ndarray
+    slots: np.ndarray, bits: int, known: np.ndarray, count: int, keys: np.ndarray, numbers: np.ndarray
 ) -> tuple[int, int]:
-    for i in range(len(keys)):
-        at = _slot(slots, keys, i)
-        if not slots[at + _ONE]:
-            if count == len(known):
-                return i, count
-            slots[at], slots[at + _ONE], known[np.uint64(count)] = keys[i], count + 1, keys[i]
-            count += 1
-        numbers[i] = np.int32(slots[at + _ONE]) - 1
-    return len(keys), count
+    hashes, low = np.empty(_BLOCK + _AHEAD, np.uint64), np.uint64(len(slots) - 1)
+    used, room = np.uint64(count), np.uint64(len(known) - 1)
+    for first in range(0, len(keys), _BLOCK):
+        block, found = keys[first:], numbers[first:]
+        for i in range(np.uint64(_hash_block(keys, first, hashes))):
+            at = _slot(slots, bits, hashes, i)
+            new = np.uint64(slots[at] == 0)
+            if used + new > room:
+                return first + np.int64(i), np.int64(used)  # type: ignore[return-value]
+            known[used] = block[i]
+            used += new
+            slots[at] |= (hashes[i] << np.uint64(bits) | used) * new
+            found[i] = np.int32(slots[at] & low) - 1
+    return len(keys), np.int64(used)  # type: ignore[return-value]
 
 
 @kernel
-def _find(slots: np.ndarray, keys: np.ndarray) -> np.ndarray:
+def _find(slots: np.ndarray, bits: int, keys: np.ndarray) -> np.ndarray:
+    hashes, low = np.empty(_BLOCK + _AHEAD, np.uint64), np.uint64(len(slots) - 1)
     numbers = np.empty(len(keys), np.int32)
-    for i in range(len(keys)):
-        at = _slot(slots, keys, i)
-        numbers[i] = np.int32(slots[at + _ONE]) - 1
+    for first in range(0, len(keys), _BLOCK):
+        found = numbers[first:]
+        for i in range(np.uint64(_hash_block(keys, first, hashes))):
+            found[i] = np.int32(slots[_slot(slots, bits, hashes, i)] & low) - 1
     return numbers
