@@ -10,19 +10,23 @@ from typing import Any
 
 import numpy as np
 
-from oddsmith_core import sketch
 from oddsmith_core.batches import CountUpdates
-from oddsmith_core.columns import FIRST_CLASS, SEEN, columns_for
+from oddsmith_core.columns import EXPECTED, FIRST_CLASS, NEGATIVE, POSITIVE, SEEN, columns_for
 from oddsmith_core.config import Config
-from oddsmith_core.jit import kernel
-from oddsmith_core.lanes import aligned_zeros
-from oddsmith_core.routing import by_shard
+from oddsmith_core.contrast import departs
+from oddsmith_core.jit import inline, kernel
+from oddsmith_core.keys import mix
+from oddsmith_core.lanes import aligned_zeros, prefetch
+from oddsmith_core.routing import shard_of
+from oddsmith_core.sketch import place_of
+from oddsmith_core.vectors import Vector, least, most, plus, read, times, write
 
 DEPTH = 3
 _WITHDRAWN_SHARE = 16
 """One part in this many of the memory counts withdrawals, which cannot be subtracted from shared cells."""
 _MOST_HALVINGS = 800
 _NEGLIGIBLE = 1e-12
+_AHEAD = 12
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,9 @@ class LiveCounts:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.columns = columns_for(len(config.classes))
+        self.unit = 1.0
+        """An ordinary event's weight, by which `apply` judges departures."""
+        self._rates = tuple((1 / self.columns.half_lives).tolist())
         columns = len(self.columns.rates)
         cells = config.sketch_bytes // (config.shards * DEPTH * columns * 8)
         narrow = max(cells // _WITHDRAWN_SHARE, 1)
@@ -64,24 +71,28 @@ class LiveCounts:
         self._landmarks = np.full(config.shards, -np.inf)
         self._times = np.full(config.shards, -np.inf)
 
-    def apply(self, updates: CountUpdates) -> None:
-        """Add updates for any of the shards."""
-        cells = self._withdrawn if updates.withdrawn else self._added
-        order, bounds = by_shard(updates.keys, self.config.shards)
+    def apply(self, updates: CountUpdates) -> np.ndarray:
+        """Add updates for any of the shards. Returns those of their keys that may now depart from the model.
+
+        That is `contrast.departs` at the shortest half-life, leaving earlier withdrawals aside. All keys
+        are returned for a withdrawal, and with more than two classes.
+        """
+        cells, keys, time = self._withdrawn if updates.withdrawn else self._added, updates.keys, updates.time
+        shards, places, touched = _locate(cells, keys)
         if updates.withdrawn:
-            self._has_withdrawn |= bounds[1:] > bounds[:-1]
-        rates, time = self.columns.rates, float(updates.time)
-        if (time - self._landmarks.min()) * rates[0] > _MOST_HALVINGS:
-            self._move_landmarks(np.flatnonzero(bounds[1:] > bounds[:-1]), time)
-        _apply(cells, self._landmarks, self._times, rates, time, updates.keys, updates.amounts, order, bounds)
+            self._has_withdrawn |= touched
+        clock = self._landmarks, self._times, self._rates, float(time)
+        scales = _advance(self._added, self._withdrawn, touched, *clock)
+        terms = self._rates, float(self.unit), self.config.unlabelled == "negative"
+        departing = _apply(cells, keys, shards, places, updates.amounts, scales, *terms)
+        return keys if updates.withdrawn or len(self.config.classes) > 2 else departing
 
     def estimate(self, keys: np.ndarray, now: float) -> np.ndarray:
         """Each key's columns, decayed to `now` or to its shard's last update if that is later."""
-        order, bounds = by_shard(keys, self.config.shards)
-        clock = self._landmarks, self._times, self.columns.rates, float(now)
-        found = _estimate(self._added, *clock, keys, order, bounds)
+        clock = self._landmarks, self._times, self._rates, float(now)
+        found = _estimate(self._added, keys, *clock)
         if self._has_withdrawn.any():
-            found = np.maximum(found - _estimate(self._withdrawn, *clock, keys, order, bounds), 0)
+            found = np.maximum(found - _estimate(self._withdrawn, keys, *clock), 0)
         return found
 
     def lookup(self, key: int, now: float) -> dict[str, Any]:
@@ -118,64 +129,124 @@ class LiveCounts:
         state.withdrawn.write(self._withdrawn[shard])
         self._has_withdrawn[shard] = len(state.withdrawn.places) > 0
 
-    def _move_landmarks(self, shards: np.ndarray, time: float) -> None:
-        for shard in shards:
-            halvings = (time - self._landmarks[shard]) * self.columns.rates
-            if halvings[0] > _MOST_HALVINGS:
-                if self._times[shard] > -np.inf:
-                    _shrink(self._added[shard], np.exp2(-halvings))
-                    _shrink(self._withdrawn[shard], np.exp2(-halvings))
-                self._landmarks[shard] = time
+
+@kernel
+def _locate(cells: np.ndarray, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each key's shard, the flat index of its cell in each row, and which shards have any of the keys."""
+    count, _, width, columns = cells.shape
+    shards, places = np.empty(len(keys), np.uint32), np.empty((DEPTH, len(keys)), np.int64)
+    for i in range(len(keys)):
+        shard, bits = shard_of(keys[i], count), mix(keys[i])
+        shards[i] = shard
+        for row in range(DEPTH):
+            first = (np.int64(shard) * DEPTH + row) * width
+            places[row, i] = (first + np.int64(place_of(bits, row, width))) * columns
+    touched = np.zeros(count, np.bool_)
+    for home in shards:
+        touched[home] = True
+    return shards, places, touched
 
 
 @kernel
-def _shrink(cells: np.ndarray, scales: np.ndarray) -> None:
-    for row in range(cells.shape[0]):
-        for place in range(cells.shape[1]):
-            for column in range(cells.shape[2]):
-                if cells[row, place, column]:
-                    # Left to underflow, tiny numbers would slow every later sum.
-                    scaled = cells[row, place, column] * scales[column]
-                    cells[row, place, column] = scaled if scaled > _NEGLIGIBLE else 0.0
+def _advance(
+    added: np.ndarray,
+    withdrawn: np.ndarray,
+    touched: np.ndarray,
+    landmarks: np.ndarray,
+    updated: np.ndarray,
+    rates: Vector,
+    time: float,
+) -> np.ndarray:
+    """Bring the `touched` shards up to `time`. Returns what amounts are scaled by, by shard and half-life."""
+    scales = np.empty((len(touched), len(rates)))
+    for shard in range(len(touched)):
+        if touched[shard]:
+            if (time - landmarks[shard]) * rates[0] > _MOST_HALVINGS:
+                if updated[shard] > -np.inf:
+                    _shrink(added[shard], time - landmarks[shard], rates)
+                    _shrink(withdrawn[shard], time - landmarks[shard], rates)
+                landmarks[shard] = time
+            updated[shard] = max(updated[shard], time)
+            for h, rate in enumerate(rates):
+                scales[shard, h] = 2.0 ** ((time - landmarks[shard]) * rate)
+    return scales
+
+
+@kernel
+def _shrink(cells: np.ndarray, seconds: float, rates: Vector) -> None:
+    counters, scales = cells.reshape(-1, len(rates)), np.empty(len(rates))
+    for h, rate in enumerate(rates):
+        scales[h] = 2.0 ** (-seconds * rate)
+    for i in range(len(counters)):
+        for h in range(len(rates)):
+            if counters[i, h]:
+                # Left to underflow, tiny numbers would slow every later sum.
+                scaled = counters[i, h] * scales[h]
+                counters[i, h] = scaled if scaled > _NEGLIGIBLE else 0.0
+
+
+@inline
+def _cells_of(cells: np.ndarray, places: np.ndarray, i: int) -> tuple[int, int, int]:
+    """Where the `i`-th key's cells are. Meanwhile those of a later key are fetched."""
+    later = np.uint64(min(i + _AHEAD, places.shape[1] - 1))
+    for row in range(DEPTH):
+        prefetch(cells, places[row, later])
+        prefetch(cells, places[row, later] + cells.shape[3] - 1)
+    return places[0, i], places[1, i], places[2, i]
+
+
+@inline
+def _smallest(cells: np.ndarray, own: tuple[int, int, int], column: int, like: Vector) -> Vector:
+    smaller = least(read(cells, own[0] + column, like), read(cells, own[1] + column, like))
+    return least(smaller, read(cells, own[2] + column, like))
 
 
 @kernel
 def _apply(
     cells: np.ndarray,
-    landmarks: np.ndarray,
-    times: np.ndarray,
-    rates: np.ndarray,
-    time: float,
     keys: np.ndarray,
+    shards: np.ndarray,
+    places: np.ndarray,
     amounts: np.ndarray,
-    order: np.ndarray,
-    bounds: np.ndarray,
-) -> None:
-    scales = np.empty(len(rates))
-    for shard in range(len(cells)):
-        rows = order[bounds[shard] : bounds[shard + 1]]
-        if len(rows):
-            times[shard] = max(times[shard], time)
-            for column in range(len(rates)):
-                scales[column] = 2.0 ** ((time - landmarks[shard]) * rates[column])
-            sketch.add_minimum(cells[shard], keys, rows, amounts, scales)
+    scales: np.ndarray,
+    rates: Vector,
+    unit: float,
+    silence_is_negative: bool,
+) -> np.ndarray:
+    """Raise each key's counters to their smallest plus the amount. Returns the keys that then depart."""
+    columns, spans = cells.shape[3], len(rates)
+    departing, count, shortest = np.empty(len(keys), np.uint64), 0, np.empty(columns // spans)
+    for i in range(len(keys)):
+        own, scale = _cells_of(cells, places, i), read(scales, shards[i] * spans, rates)
+        for quantity in range(len(shortest)):
+            column = quantity * spans
+            amount = times(read(amounts, i * columns + column, rates), scale)
+            raised = plus(_smallest(cells, own, column, rates), amount)
+            for place in own:
+                write(cells, place + column, most(read(cells, place + column, rates), raised))
+            shortest[quantity] = raised[0]
+        share = 1 / (scale[0] * unit)
+        positives = shortest[POSITIVE] * share
+        labelled = positives + shortest[NEGATIVE] * share
+        total = max(shortest[SEEN] * share, positives) if silence_is_negative else labelled
+        if departs(positives, min(shortest[EXPECTED] * share, total), total):
+            departing[count] = keys[i]
+            count += 1
+    return departing[:count]
 
 
 @kernel
 def _estimate(
-    cells: np.ndarray,
-    landmarks: np.ndarray,
-    times: np.ndarray,
-    rates: np.ndarray,
-    now: float,
-    keys: np.ndarray,
-    order: np.ndarray,
-    bounds: np.ndarray,
+    cells: np.ndarray, keys: np.ndarray, landmarks: np.ndarray, updated: np.ndarray, rates: Vector, now: float
 ) -> np.ndarray:
-    found = np.empty((len(keys), len(rates)))
-    scales = np.empty(len(rates))
+    columns, spans = cells.shape[3], len(rates)
+    found, scales = np.empty((len(keys), columns)), np.empty((len(cells), spans))
     for shard in range(len(cells)):
-        for column in range(len(rates)):
-            scales[column] = 2.0 ** ((landmarks[shard] - max(now, times[shard])) * rates[column])
-        sketch.estimate(cells[shard], keys, order[bounds[shard] : bounds[shard + 1]], scales, found)
+        for h, rate in enumerate(rates):
+            scales[shard, h] = 2.0 ** ((landmarks[shard] - max(now, updated[shard])) * rate)
+    shards, places, _ = _locate(cells, keys)
+    for i in range(len(keys)):
+        own, scale = _cells_of(cells, places, i), read(scales, shards[i] * spans, rates)
+        for column in range(0, columns, spans):
+            write(found, i * columns + column, times(_smallest(cells, own, column, rates), scale))
     return found

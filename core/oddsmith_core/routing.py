@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from oddsmith_core.batches import CountUpdates, Labels, Sightings
-from oddsmith_core.jit import kernel
+from oddsmith_core.jit import inline, kernel
 from oddsmith_core.keys import mix
 
 Routed = TypeVar("Routed", Sightings, Labels)
@@ -30,13 +30,18 @@ def split_counts(updates: CountUpdates, shards: int) -> list[CountUpdates]:
     return [replace(updates, keys=updates.keys[p], amounts=updates.amounts.take(p, axis=0)) for p in parts]
 
 
+@inline
+def shard_of(key: np.uint64, shards: int) -> np.uint64:
+    return (mix(key ^ _SHARD_SEED) >> np.uint64(32)) * np.uint64(shards) >> np.uint64(32)
+
+
 @kernel
 def by_shard(keys: np.ndarray, shards: int) -> tuple[np.ndarray, np.ndarray]:
     """Shard `s` owns `keys[order[bounds[s]:bounds[s + 1]]]`. Returns `order` and `bounds`."""
     homes = np.empty(len(keys), np.uint32)
     bounds = np.zeros(shards + 2, np.int64)
     for i, key in enumerate(keys):
-        homes[i] = (mix(key ^ _SHARD_SEED) >> np.uint64(32)) * np.uint64(shards) >> np.uint64(32)
+        homes[i] = shard_of(key, shards)
         bounds[homes[i] + 2] += 1
     for shard in range(shards):
         bounds[shard + 2] += bounds[shard + 1]

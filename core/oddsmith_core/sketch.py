@@ -19,7 +19,7 @@ _CACHED_BYTES = 1 << 20
 
 
 @inline
-def _place(bits: np.uint64, row: int, width: int) -> np.uint64:
+def place_of(bits: np.uint64, row: int, width: int) -> np.uint64:
     """Each row takes its own combination of the two halves of a hash."""
     low = np.uint32((bits >> np.uint64(32)) + np.uint64(row) * (bits | np.uint64(1)))
     return np.uint64(low) * np.uint64(width) >> np.uint64(32)
@@ -32,7 +32,7 @@ def _hash(cells: np.ndarray, keys: np.ndarray, chosen: np.ndarray, i: int) -> np
     if cells.size * cells.itemsize > _CACHED_BYTES:
         later = mix(keys[chosen[min(i + _AHEAD, len(chosen) - 1)]])
         for row in range(depth):
-            first = (row * width + np.int64(_place(later, row, width))) * columns
+            first = (row * width + np.int64(place_of(later, row, width))) * columns
             prefetch(cells, first)
             prefetch(cells, first + columns - 1)
     return mix(keys[chosen[i]])
@@ -44,7 +44,7 @@ def _smallest(cells: np.ndarray, bits: np.uint64, columns: int, least: np.ndarra
     for column in range(columns):
         least[column] = np.inf
     for row in range(depth):
-        place = _place(bits, row, width)
+        place = place_of(bits, row, width)
         for column in range(columns):
             cell = cells[row, place, column]
             least[column] = cell if cell < least[column] else least[column]
@@ -75,7 +75,7 @@ def add_minimum(
         for column in range(columns):
             least[column] += amounts[k, column] * scales[column]
         for row in range(depth):
-            place = _place(bits, row, width)
+            place = place_of(bits, row, width)
             for column in range(columns):
                 cell = cells[row, place, column]
                 cells[row, place, column] = cell if cell > least[column] else least[column]
@@ -86,10 +86,10 @@ def _typical(rule: int, cells: np.ndarray, bits: np.uint64, column: int, ordered
     """The mean, the median or the first of a key's counters. `ordered` is room for one from each row."""
     depth, width, _ = cells.shape
     if rule == _SINGLE:
-        return np.float64(cells[0, _place(bits, 0, width), column])
+        return np.float64(cells[0, place_of(bits, 0, width), column])
     total = 0.0
     for row in range(depth):
-        cell = np.float64(cells[row, _place(bits, row, width), column])
+        cell = np.float64(cells[row, place_of(bits, row, width), column])
         total += cell
         for earlier in range(row):
             ordered[earlier], cell = min(ordered[earlier], cell), max(ordered[earlier], cell)
@@ -122,5 +122,5 @@ def add_by(
             amount = amounts[k, column] * scales[column]
             typical = 0.0 if rule == _ALL else _typical(rule, cells, bits, column, ordered)
             for row in range(depth):
-                place = _place(bits, row, width)
+                place = place_of(bits, row, width)
                 cells[row, place, column] = amount + (cells[row, place, column] if rule == _ALL else typical)

@@ -9,6 +9,7 @@ from oddsmith_core import wire
 from oddsmith_core.batches import CountUpdates, Labels
 from oddsmith_core.columns import NEGATIVE, POSITIVE, SEEN, columns_for
 from oddsmith_core.config import Config
+from oddsmith_core.contrast import departs
 from oddsmith_core.counts import LiveCounts, ShardState
 from oddsmith_core.routing import route, split_counts
 
@@ -94,3 +95,33 @@ def test_an_id_always_goes_to_one_partition_in_its_order(ids, partitions):
     assert sorted(place for part in parts for place in part.times) == places.tolist()
     assert all((np.diff(part.times) > 0).all() for part in parts)
     assert sum(len(set(part.ids.tolist())) for part in parts) == len(set(ids))
+
+
+@given(
+    st.lists(st.tuples(*[st.integers(0, 150)] * 4), min_size=1, max_size=200),
+    st.sampled_from(["skip", "negative"]),
+    st.sampled_from([1.0, 2.5]),
+)
+def test_applying_names_the_keys_whose_estimates_now_depart(rows, unlabelled, unit):
+    counts, keys = LiveCounts(replace(ROOMY, unlabelled=unlabelled)), KEYS[: len(rows)]
+    counts.unit, halves = unit, np.repeat(np.array(rows, np.float32), 4, axis=1)
+    counts.apply(CountUpdates(0.0, keys, halves))
+    named = counts.apply(CountUpdates(200.0, keys, halves))
+    seen, negatives, positives, expected = counts.estimate(keys, 200.0)[:, ::4].T / unit
+    totals = negatives + positives if unlabelled == "skip" else np.maximum(seen, positives)
+    wanted = list(map(departs, positives, np.minimum(expected, totals), totals))
+    assert named.tolist() == keys[wanted].tolist()
+
+
+@pytest.mark.parametrize(
+    ("positives", "expected", "total", "wanted"),
+    [
+        (14, 1, 14, False),
+        (15, 1, 15, True),
+        (6, 3, 20, False),
+        (2200, 2000, 10_000, False),
+        (2, 30, 90, True),
+    ],
+)
+def test_a_departure_needs_enough_labels_and_is_both_large_and_sure(positives, expected, total, wanted):
+    assert departs(float(positives), float(expected), float(total)) == wanted
