@@ -1,12 +1,13 @@
-"""Examples as the first stage sees them: features admitted by count, in a matrix by feature."""
+"""Examples as the first stage sees them: features admitted by count, and laid out for sweeps."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from oddsmith_core.fields import Fields
 from oddsmith_core.jit import inline, kernel
-from oddsmith_core.keys import WORD, kinds_of
+from oddsmith_core.keys import VALUE_BITS, WORD, group_of
 from oddsmith_core.lanes import aligned_zeros, load, prefetch, store, zero
 from oddsmith_core.ragged import Ragged
 from oddsmith_core.rules import Rules
@@ -14,6 +15,8 @@ from oddsmith_core.scgis import Matrix
 from oddsmith_core.table import ABSENT, KeyTable
 
 _AHEAD = np.uint64(32)
+_LEAST_DENSITY = 0.3
+"""A group that fewer of the examples have is not worth a pass over them all."""
 
 
 @dataclass(frozen=True)
@@ -39,46 +42,72 @@ class Numbered:
         return scores
 
 
+class Groups:
+    """The groups of some keys, of which the first is `EVERY_EVENT`."""
+
+    def __init__(self, keys: np.ndarray) -> None:
+        table = KeyTable()
+        members = table.add(keys >> np.uint64(VALUE_BITS))
+        order = table.keys.argsort()
+        self.distinct = table.keys[order].astype(np.int64)
+        """Rising."""
+        self.members = order.argsort()[members]
+        """Each key's place among them."""
+        self.wordy = (self.distinct & 3 == WORD).astype(np.intp)
+
+
 class Design:
-    """`keys[i]` is column `i` of `matrix`. `EVERY_EVENT` is the first."""
+    """Feature `i` is `keys[i]`, and `EVERY_EVENT` is the first. Each is in `fields` or else in `matrix`."""
 
     def __init__(
         self, parts: Sequence[Ragged], rules: Rules, room: int, known: KeyTable | None = None
     ) -> None:
         """Admits the commonest features that fit in `room`, and all that are `known`."""
-        table = KeyTable(4096)
+        self.rows = sum(map(len, parts))
+        table = KeyTable(_likely_distinct(sum(len(part.values) for part in parts)))
         self._parts = [Numbered.of(part, rules, table.add) for part in parts]
-        counts = np.zeros(len(table), np.int64)
+        counts, crowded = np.zeros(len(table), np.int32), np.zeros(len(table), np.bool_)
         for each in self._parts:
-            _count(each.numbers, counts)
-        admitted = counts > (np.partition(counts, -room - 1)[-room - 1] if len(counts) > room else 0)
-        # Most words occur once, and would only let the model learn its examples by heart.
-        admitted &= (counts > 1) | (kinds_of(table.keys) != WORD)
-        admitted[0] = True
-        if known is not None:
-            admitted |= known.find(table.keys) != ABSENT
+            _count(each.numbers, each.values, counts, crowded)
+        least = _least_count(counts, room)
+        found = np.empty(0, np.int32) if known is None else known.find(table.keys)
+        admitted, renumbered = _admit(table.keys, counts, least, found)
         self.keys, self.counts = table.keys[admitted], counts[admitted]
-        if not admitted.all():
-            renumbered = np.where(admitted, admitted.cumsum() - 1, ABSENT).astype(np.int32)
-            self._parts = [
-                Numbered(*_renumber(each.starts, each.numbers, each.values, renumbered))
-                for each in self._parts
-            ]
-        self.matrix = self._by_feature()
+        self.groups = Groups(self.keys)
+        self.crowded = crowded[admitted]
+        """Whether some example has the feature beside another of its group."""
+        self._lay_out(renumbered)
+
+    def _lay_out(self, renumbered: np.ndarray) -> None:
+        members, groups = self.groups.members, len(self.groups.distinct)
+        lone = ~self.crowded & (self.groups.wordy == 0)[members]
+        dense = np.bincount(members, self.counts * lone, groups) >= _LEAST_DENSITY * self.rows
+        # The intercept's field is the first.
+        chosen = np.append(members[0], np.flatnonzero(dense & (np.arange(groups) != members[0])))
+        self.fields, homes = Fields.of(chosen, np.where(lone, members, groups), groups + 1, self.rows)
+        loose = np.flatnonzero(homes[:, 1] == 0)
+        starts = np.append(0, (self.counts * (homes[:, 1] == 0)).cumsum())
+        valued = bool(self.crowded.any())
+        rows, values = np.empty(starts[-1], np.uint32), np.empty(starts[-1] * valued, np.float32)
+        cursors, first = starts[:-1].copy(), 0
+        for i, part in enumerate(self._parts):
+            self._parts[i] = part = Numbered(*_renumber(part.starts, part.numbers, part.values, renumbered))
+            _scatter(
+                part.starts, part.numbers, part.values, first, homes, self.fields.codes, cursors, rows, values
+            )
+            first += len(part.starts) - 1
+        peaks = np.ones(len(self.keys), np.float32)
+        if valued:
+            peaks[loose] = np.maximum.reduceat(values, starts[loose])
+        self.matrix = Matrix(starts, rows, values, peaks)
 
     def scores(self, weights: np.ndarray) -> np.ndarray:
         return np.concatenate([part.scores(weights) for part in self._parts], axis=1)
 
-    def _by_feature(self) -> Matrix:
-        starts = np.append(0, self.counts.cumsum())
-        valued = any(len(part.values) for part in self._parts)
-        rows, values = np.empty(starts[-1], np.uint32), np.empty(starts[-1] * valued, np.float32)
-        cursors, first = starts[:-1].copy(), 0
-        for part in self._parts:
-            _scatter(part.starts, part.numbers, part.values, first, cursors, rows, values)
-            first += len(part.starts) - 1
-        peaks = np.maximum.reduceat(values, starts[:-1]) if valued else np.ones(len(self.keys), np.float32)
-        return Matrix(starts, rows, values, peaks)
+
+def _likely_distinct(keys: int) -> int:
+    """Heaps' law, with the exponent of long-tailed fields. A table that is too small grows."""
+    return int(keys**0.75)
 
 
 @inline
@@ -88,9 +117,32 @@ def _later(numbers: np.ndarray, k: int) -> np.int64:
 
 
 @kernel
-def _count(numbers: np.ndarray, counts: np.ndarray) -> None:
+def _count(numbers: np.ndarray, values: np.ndarray, counts: np.ndarray, crowded: np.ndarray) -> None:
     for number in numbers:
         counts[np.uint32(number)] += 1
+    for k in range(len(values)):
+        crowded[np.uint32(numbers[k])] |= values[k] < 1
+
+
+def _least_count(counts: np.ndarray, room: int) -> int:
+    """The least count that no more than `room` features reach."""
+    return int(np.partition(counts, -room - 1)[-room - 1]) + 1 if len(counts) > room else 1
+
+
+@kernel
+def _admit(
+    keys: np.ndarray, counts: np.ndarray, least: int, known: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The numbers of the features that are admitted, and each feature's place among them or `ABSENT`."""
+    admitted, renumbered = np.empty(len(keys) + 1, np.int32), np.empty(len(keys), np.int32)
+    count = 0
+    for i in range(len(keys)):
+        # Most words occur once, and would only let the model learn its examples by heart.
+        enters = (counts[i] >= least) & ((counts[i] > 1) | (group_of(keys[i]) & 3 != WORD))
+        enters |= (i == 0) | (len(known) > 0 and known[i] != ABSENT)
+        admitted[count], renumbered[i] = i, count if enters else ABSENT
+        count += enters
+    return admitted[:count], renumbered
 
 
 @kernel
@@ -116,15 +168,21 @@ def _scatter(
     numbers: np.ndarray,
     values: np.ndarray,
     first: int,
+    homes: np.ndarray,
+    codes: np.ndarray,
     cursors: np.ndarray,
     rows: np.ndarray,
     placed: np.ndarray,
 ) -> None:
     for row in range(len(starts) - 1):
         for k in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            number = np.uint32(numbers[k])
+            if homes[number, 1]:
+                codes[homes[number, 0], np.uint64(first + row)] = homes[number, 1]
+                continue
             prefetch(rows, cursors[np.uint32(_later(numbers, k))])
-            at = np.uint64(cursors[np.uint32(numbers[k])])
-            cursors[np.uint32(numbers[k])] += 1
+            at = np.uint64(cursors[number])
+            cursors[number] += 1
             rows[at] = first + row
             if len(placed):
                 placed[at] = values[k] if len(values) else 1.0

@@ -21,9 +21,9 @@ from oddsmith_core.emphasis import Emphasis, ordinary_weight
 from oddsmith_core.keys import CROSS
 from oddsmith_core.lanes import LANES, aligned_zeros
 from oddsmith_core.odds import against_the_rest, log_losses, outputs_for
-from oddsmith_core.priors import Groups, Priors, feature_factors, held_out_derivatives, recentre
+from oddsmith_core.priors import Priors, feature_factors, held_out_derivatives, recentre
+from oddsmith_core.problem import Problem
 from oddsmith_core.rulebook import Rulebook
-from oddsmith_core.scgis import Problem
 from oddsmith_core.table import ABSENT, KeyTable
 from oddsmith_core.window import FOLDS, Rows, joined, newest, spread, write
 
@@ -89,12 +89,12 @@ class FirstStage:
         design = Design([chunk.keys for chunk in chunks], self.rulebook.rules, room, self._table)
         labels, folds = joined(chunks, "labels"), joined(chunks, "folds")
         weights = _lane_weights(self.emphasis.of_newest(chunks) / np.float32(self.unit), folds)
-        places, groups = self._table.add(design.keys), Groups(design.keys)
+        places, groups = self._table.add(design.keys), design.groups
         if len(self._table) > self._weights.shape[1]:
             more = np.zeros((self._outputs, len(self._table) * 3 // 2 - known, LANES), np.float32)
             self._weights = np.concatenate([self._weights[:, :known], more], axis=1)
             self._precisions = np.concatenate([self._precisions[:, :known], more], axis=1)
-        factors = feature_factors(groups, design.matrix, labels, weights, self._outputs)
+        factors = feature_factors(design, labels, weights, self._outputs)
         self._precisions[:, known : len(self._table)] = self.priors.precisions(groups, factors)[
             :, places >= known
         ]
@@ -103,7 +103,7 @@ class FirstStage:
         scores = design.scores(start)
         if self._can_forecast(len(labels)):
             self._forecast(chunks, chunks, scores)
-        problem, moves = Problem(design.matrix, labels, weights, scores), np.zeros_like(start)
+        problem, moves = Problem(design.fields, design.matrix, labels, weights, scores), np.zeros_like(start)
         curvatures, gain = self._converge(problem, moves, precisions, most=1)
         by_chance = (curvatures[..., 0] / (curvatures[..., 0] + precisions[..., 0])).sum() / 2
         self._weights[:, places], self._precisions[:, places] = (
@@ -111,7 +111,7 @@ class FirstStage:
             precisions + _FIRMNESS * curvatures,
         )
         self._learned, self._unsearched = self._learned + len(labels), self._unsearched + len(labels)
-        write(chunks, "folded", _held_out(problem.scores(), folds))
+        write(chunks, "folded", against_the_rest(problem.scores(1 + folds)))
         return bool(gain < 2 * by_chance + _SHOCK * curvatures[:, 0, 0].sum())
 
     def _fit(self, chunks: Sequence[Rows], cold: bool) -> None:
@@ -123,26 +123,26 @@ class FirstStage:
         self._weights.take(places, axis=1, out=fitted, mode="wrap")
         fitted[:, places == ABSENT] = 0
 
-        groups = Groups(design.keys)
-        factors = feature_factors(groups, design.matrix, labels, weights, self._outputs)
-        problem = Problem(design.matrix, labels, weights, design.scores(fitted))
+        groups = design.groups
+        factors = feature_factors(design, labels, weights, self._outputs)
+        problem = Problem(design.fields, design.matrix, labels, weights, design.scores(fitted))
         for remaining in reversed(range(8 if cold else 1)):
             precisions = self.priors.precisions(groups, factors)
             curvatures, _ = self._converge(problem, fitted, precisions, most=5)
-            recentre(groups, design, fitted)
-            problem.reweigh(weights[:, :1] - weights)
-            slopes, bends, saved = held_out_derivatives(problem, groups, fitted, precisions, curvatures)
+            recentre(design, fitted)
+            slopes, bends, saved = held_out_derivatives(
+                problem, weights[:, :1] - weights, groups, fitted, precisions, curvatures
+            )
             gain = self.priors.step(groups, slopes, bends, longest=1.0 if cold else 0.5)
             if not remaining or gain < 1 + 2 * _TOLERANCE * curvatures[:, 0, 0].sum():
                 break
-            problem.reweigh(weights)
 
         strongest = np.argsort(-saved, kind="stable")[:256]
         pairs = zip(groups.distinct[strongest].tolist(), saved[strongest] / weights[:, 0].sum(), strict=True)
         self.strengths = {group: float(strength) for group, strength in pairs if group != CROSS}
         self._table, self._weights, self._learned = KeyTable.of(design.keys), fitted, len(labels)
         self._precisions = precisions + _FIRMNESS * curvatures
-        write(chunks, "folded", _held_out(problem.scores(), folds))
+        write(chunks, "folded", against_the_rest(problem.scores(1 + folds)))
 
     def _converge(
         self, problem: Problem, weights: np.ndarray, precisions: np.ndarray, most: int
@@ -150,9 +150,7 @@ class FirstStage:
         """Sweep until a sweep gains next to nothing. Returns the curvatures and the last sweep's gain."""
         curvatures = np.empty_like(weights)
         for _ in range(most):
-            # The intercept goes first, or other features would take up the base rate and keep it.
-            order = np.append([0, 0], 1 + self._random.permutation(weights.shape[1] - 1))
-            gain = problem.sweep(order, weights, precisions, curvatures)[0]
+            gain = problem.sweep(self._random, weights, precisions, curvatures)[0]
             if gain < _TOLERANCE * curvatures[:, 0, 0].sum():
                 break
         return curvatures, gain

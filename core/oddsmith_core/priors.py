@@ -8,12 +8,11 @@ of its own.
 
 import numpy as np
 
-from oddsmith_core.design import Design
+from oddsmith_core.design import Design, Groups
 from oddsmith_core.jit import kernel
-from oddsmith_core.keys import CROSS, VALUE_BITS, WORD
+from oddsmith_core.keys import CROSS
 from oddsmith_core.lanes import load, store
-from oddsmith_core.scgis import Matrix, Problem
-from oddsmith_core.table import KeyTable
+from oddsmith_core.problem import Problem
 from oddsmith_core.window import FOLDS
 
 _USUAL_LEVELS = np.log([4.0, 0.07])
@@ -21,20 +20,6 @@ _PULLS = np.array([0.5, 5.0])
 """How firmly a group is held to its level. A few odd texts make most of the loss, so words' groups more."""
 _INTERCEPT = 0.05
 _RANGE = 7.0
-
-
-class Groups:
-    """The groups of some keys, of which the first is `EVERY_EVENT`."""
-
-    def __init__(self, keys: np.ndarray) -> None:
-        table = KeyTable()
-        members = table.add(keys >> np.uint64(VALUE_BITS))
-        order = table.keys.argsort()
-        self.distinct = table.keys[order].astype(np.int64)
-        """Rising."""
-        self.members = order.argsort()[members]
-        """Each key's place among them."""
-        self.wordy = (self.distinct & 3 == WORD).astype(np.intp)
 
 
 class Priors:
@@ -71,18 +56,17 @@ class Priors:
         return np.where(self._groups[places] == groups.distinct, self._offsets[places], 0.0)
 
 
-def feature_factors(
-    groups: Groups, matrix: Matrix, labels: np.ndarray, weights: np.ndarray, outputs: int
-) -> np.ndarray:
+def feature_factors(design: Design, labels: np.ndarray, weights: np.ndarray, outputs: int) -> np.ndarray:
     """Each feature's own factor on its precision, of the shape (outputs, features, lanes).
 
     A word that is lopsided between the classes is held loosely, and one that is not, tightly. Each lane
     judges that from its own examples.
     """
+    groups, matrix = design.groups, design.matrix
     factors = np.ones((outputs, len(groups.members), weights.shape[1]), np.float32)
     if groups.wordy.any():
         words = np.flatnonzero(groups.wordy[groups.members])
-        totals = _weigh(matrix.starts, matrix.rows, np.append(0, words), labels, weights, max(outputs, 2))
+        totals = _weigh(matrix.starts, matrix.rows, words, labels, weights, max(outputs, 2))
         everything = totals.sum(axis=0)
         for output, own in enumerate(totals[-outputs:]):
             rate = (own[0] + 1) / (everything[0] + 2)
@@ -91,22 +75,27 @@ def feature_factors(
     return factors
 
 
-def recentre(groups: Groups, design: Design, weights: np.ndarray) -> None:
+def recentre(design: Design, weights: np.ndarray) -> None:
     """Move to the intercept the mean weight of each group of which every example has just one feature.
 
     That changes no example's score, so sweeps would take very long to do it. But it decides the score of a
     value that is new or missing.
     """
-    members = groups.members
+    groups, members = design.groups, design.groups.members
     whole = (np.bincount(members, design.counts) == design.counts[0]) & (groups.wordy == 0)
-    whole[members[design.matrix.peaks < 1]] = whole[members[0]] = False
+    whole[members[design.crowded]] = whole[members[0]] = False
     shares = whole / np.bincount(members)
     for each in weights:
         _recentre(members, shares, each)
 
 
 def held_out_derivatives(
-    held_out: Problem, groups: Groups, weights: np.ndarray, precisions: np.ndarray, curvatures: np.ndarray
+    problem: Problem,
+    held_out: np.ndarray,
+    groups: Groups,
+    weights: np.ndarray,
+    precisions: np.ndarray,
+    curvatures: np.ndarray,
 ) -> np.ndarray:
     """For each group: the held-out loss's slope and bend in its log precision, and the loss that it saves.
 
@@ -114,7 +103,7 @@ def held_out_derivatives(
     """
     sums = np.zeros((3, len(groups.distinct)))
     for output in range(len(weights)):
-        gaps, bends = held_out.compare(output)
+        gaps, bends = problem.compare(output, held_out)
         _derive(groups.members, weights[output], precisions[output], curvatures[output], gaps, bends, sums)
     return sums
 
@@ -128,13 +117,16 @@ def _weigh(
     weights: np.ndarray,
     classes: int,
 ) -> np.ndarray:
-    """The weight of each class among the examples that have each chosen feature, by lane."""
-    totals = np.zeros((classes * len(chosen), weights.shape[1]), np.float32)
+    """The weight of each class by lane: among all examples, and then among those with each chosen feature."""
+    width = 1 + len(chosen)
+    totals = np.zeros((classes * width, weights.shape[1]), np.float32)
+    for row, label in enumerate(labels):
+        store(totals, label * width, load(totals, label * width) + load(weights, row))
     for i, feature in enumerate(chosen):
         for k in range(np.uint64(starts[feature]), np.uint64(starts[feature + 1])):
-            at = labels[rows[k]] * len(chosen) + i
+            at = labels[rows[k]] * width + 1 + i
             store(totals, at, load(totals, at) + load(weights, rows[k]))
-    return totals.reshape(classes, len(chosen), weights.shape[1])
+    return totals.reshape(classes, width, weights.shape[1])
 
 
 @kernel

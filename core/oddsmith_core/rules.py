@@ -89,7 +89,7 @@ def slot_table(groups: Iterable[int]) -> np.ndarray:
 def slot_of(table: np.ndarray, group: np.int64) -> int:
     """-1 for a group that is not in the table."""
     place = np.uint64(group & _PLACES - 1)
-    while table[place, 0] != group and table[place, 0] >= 0:
+    while (table[place, 0] != group) & (table[place, 0] >= 0):
         place = place + np.uint64(1) & np.uint64(_PLACES - 1)
     return table[place, 1]
 
@@ -102,6 +102,15 @@ def run_end(keys: np.ndarray, at: int, end: int) -> int:
     while at < end and group_of(keys[np.uint64(at)]) == group:
         at += 1
     return at
+
+
+@inline
+def _run_back(keys: np.ndarray, first: np.uint64, at: np.uint64) -> np.uint64:
+    """How many keys of the group that ends with `at` enter a cross. The row begins at `first`."""
+    count, most = _ONE, min(at - first + _ONE, np.uint64(_MOST_VALUES))
+    while count < most and keys[at - count] ^ keys[at] <= VALUE_MASK:
+        count += _ONE
+    return count
 
 
 @inline
@@ -119,38 +128,39 @@ def _expand(
     new_keys: np.ndarray,
 ) -> bool:
     """False if `new_keys` is too short."""
-    # Where each slot's keys end in this row, and how many they are. Slots count from 1, and 0 takes the rest.
-    ends, counts = np.zeros((2, 2 * len(plans) + 1), np.uint64)
+    # One past where each slot's keys end. Slots count from 1, and 0 takes the rest.
+    ends = np.zeros(2 * len(plans) + 1, np.uint64)
     out = np.uint64(0)
     for row in range(1, len(starts)):
-        if out + starts[row] - starts[row - 1] + len(plans) >= len(new_keys):
+        first, last = np.uint64(starts[row - 1]), np.uint64(starts[row])
+        if out + last - first + np.uint64(len(plans)) >= len(new_keys):
             return False
         new_keys[out] = EVERY_EVENT
         out += _ONE
-        counts[:] = 0
-        for k in range(np.uint64(starts[row - 1]), np.uint64(starts[row])):
-            new_keys[out] = keys[k]
-            out += _ONE
-            if len(plans):
-                slot = np.uint64(slot_of(slots, group_of(keys[k])) + 1)
-                ends[slot], counts[slot] = k, counts[slot] + _ONE
+        for k in range(last - first):
+            new_keys[out + k] = keys[first + k]
+        out += last - first
+        for k in range(first, last if len(plans) else first):
+            ends[np.uint64(slot_of(slots, group_of(keys[k])) + 1)] = k + _ONE
         for plan in range(len(plans)):
             a, a_shift, b, b_shift = plans[plan, 0], plans[plan, 1], plans[plan, 2], plans[plan, 3]
+            if min(ends[a], ends[b]) <= first:
+                continue
+            left, right = ends[a] - _ONE, ends[b] - _ONE
+            lefts, rights = _run_back(keys, first, left), _run_back(keys, first, right)
             group, made = plans[plan, 4], out
-            if counts[a] == 1 and counts[b] == 1:
-                new_keys[out] = _crossed(group, keys[ends[a]] >> a_shift, keys[ends[b]] >> b_shift)
+            if lefts == 1 and rights == 1:
+                new_keys[out] = _crossed(group, keys[left] >> a_shift, keys[right] >> b_shift)
                 out += _ONE
                 continue
             if out + _MOST_VALUES**2 + len(plans) > len(new_keys):
                 return False
-            for i in range(min(counts[a], np.uint64(_MOST_VALUES))):
+            for i in range(lefts):
                 for j in range(
                     i if a == b else np.uint64(0),
-                    i + _ONE if a == b else min(counts[b], np.uint64(_MOST_VALUES)),
+                    i + _ONE if a == b else rights,
                 ):
-                    new_keys[out] = _crossed(
-                        group, keys[ends[a] - i] >> a_shift, keys[ends[b] - j] >> b_shift
-                    )
+                    new_keys[out] = _crossed(group, keys[left - i] >> a_shift, keys[right - j] >> b_shift)
                     # Two sizes of a list may fall in one coarser step.
                     repeated = False
                     for earlier in range(made, out):

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oddsmith_core.jit import Function, _compile, inline, kernel
-from oddsmith_core.lanes import LANES, aligned_zeros, larger, load, prefetch, store, zero
+from oddsmith_core.lanes import LANES, larger, load, prefetch, store, zero
 
 LARGEST_SCORE = 30.0
 """Odds start within the exponential of this, which leaves float32 room for the steps of many sweeps."""
-_LARGEST_ODDS = 1e30
+LARGEST_ODDS = 1e30
 _AHEAD = np.uint64(16)
 
 
@@ -31,70 +31,6 @@ class Matrix(NamedTuple):
     """Empty where every value is 1."""
     peaks: np.ndarray
     """Each column's largest absolute value."""
-
-
-class Problem:
-    """Examples and their current scores, which `sweep` improves together with the weights.
-
-    `scores` has the shape (outputs, examples) or (outputs, examples, lanes), and `weights` (examples,) or
-    (examples, lanes). Two classes have one output, the log-odds of the second; more have one each.
-    """
-
-    def __init__(self, matrix: Matrix, labels: np.ndarray, weights: np.ndarray, scores: np.ndarray) -> None:
-        self.matrix = matrix
-        self._labels, self._weights = labels, weights
-        self._binary = len(scores) == 1
-        # Each example's odds, and beside them its weight, negative unless it has the class being fitted.
-        self._state = aligned_zeros((2 * len(labels), *weights.shape[1:]), scores.dtype.type)
-        if self._binary:
-            self._state[0::2] = np.exp(np.clip(scores[0], -LARGEST_SCORE, LARGEST_SCORE))
-            self.reweigh(weights)
-        else:
-            lags = np.maximum(scores - scores.max(axis=0), -LARGEST_SCORE)
-            self._shares = np.exp(lags, dtype=np.float64, order="C")
-            self._total = self._shares.sum(axis=0)
-
-    def reweigh(self, weights: np.ndarray) -> None:
-        self._weights = weights
-        if self._binary:
-            signs = np.where(self._labels == 1, 1, -1).astype(self._state.dtype)
-            np.multiply(weights.T, signs, out=self._state[1::2].T)
-
-    def sweep(
-        self, order: np.ndarray, weights: np.ndarray, precisions: np.ndarray, curvatures: np.ndarray
-    ) -> np.ndarray:
-        """Step each feature in `order`, for each output, under a Gaussian prior of the given precisions.
-
-        The three arrays have the shape (outputs, features, …). Records each feature's curvature, and returns
-        about how much the penalised loss fell.
-        """
-        gain = np.zeros((1, *weights.shape[2:]), weights.dtype)
-        for output in range(len(weights)):
-            self._focus(output)
-            arrays = weights[output], precisions[output], curvatures[output]
-            sweep(*self.matrix, order, self._state, *arrays, gain)
-            if not self._binary:
-                release(self._state, self._total, self._shares[output])
-        return gain[0]
-
-    def compare(self, output: int) -> tuple[np.ndarray, np.ndarray]:
-        """Each feature's observed count less its expected count, and its curvature. Moves nothing."""
-        self._focus(output)
-        shape = (2, len(self.matrix.peaks), *self._state.shape[1:])
-        gaps, curvatures = np.empty(shape, self._state.dtype)
-        _compare_all(*self.matrix[:3], self._state, gaps, curvatures)
-        return gaps, curvatures
-
-    def scores(self) -> np.ndarray:
-        """The examples' scores. With many classes they are known only up to a constant for each example."""
-        if self._binary:
-            return np.log(np.clip(self._state[0::2], 1 / _LARGEST_ODDS, _LARGEST_ODDS))[None]
-        return np.log(self._shares).astype(self._state.dtype)
-
-    def _focus(self, output: int) -> None:
-        if not self._binary:
-            weights = np.ascontiguousarray(self._weights)
-            focus(self._state, self._total, self._shares[output], self._labels == output, weights)
 
 
 @inline
@@ -123,7 +59,7 @@ def release(state: np.ndarray, totals: np.ndarray, shares: np.ndarray) -> None:
         for lane in range(lanes):
             at = row * lanes + lane
             rest = _rest(totals.flat[at], shares.flat[at])
-            shares.flat[at] = rest * min(max(state.flat[at + row * lanes], 1 / _LARGEST_ODDS), _LARGEST_ODDS)
+            shares.flat[at] = rest * min(max(state.flat[at + row * lanes], 1 / LARGEST_ODDS), LARGEST_ODDS)
             totals.flat[at] = rest + shares.flat[at]
 
 
@@ -133,13 +69,45 @@ def _unordered(function: Function) -> Function:
 
 
 @_unordered
-def _exp(x: Any) -> Any:
+def exponential(x: Any) -> Any:
     """The exponential of at most 2 either way, to seven digits, in arithmetic that lanes have."""
     x = x * 0.125
     y = 1 + x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120 + x * (1 / 720))))))
     y = y * y
     y = y * y
     return y * y
+
+
+@_unordered
+def error(odds: Any, weight: Any) -> tuple[Any, Any]:
+    """One example's part in `compare`. Its weight is negative unless it has the class being fitted."""
+    against = 1 / (1 + odds)
+    # Written so that nothing cancels, however sure the model is.
+    miss = (larger(weight, 0) - larger(0 - weight, 0) * odds) * against
+    return miss, larger(weight, 0 - weight) * against * (odds * against)
+
+
+@inline
+def take_step(
+    feature: int,
+    gap: Any,
+    curvature: Any,
+    peak: float,
+    weights: np.ndarray,
+    precisions: np.ndarray,
+    curvatures: np.ndarray,
+    gain: np.ndarray,
+) -> Any:
+    """Move a feature's weight by what `compare` found, and return the move."""
+    weight, precision = load(weights, feature), load(precisions, feature)
+    gap = gap - precision * weight
+    newton = gap / (curvature + precision + 1e-12)
+    # Curvature grows at most exponentially along a step, so a step damped like this never overshoots.
+    step = newton / (1 + larger(newton, 0 - newton) * (0.5 * peak))
+    store(weights, feature, weight + step)
+    store(curvatures, feature, curvature)
+    store(gain, 0, load(gain, 0) + 0.5 * gap * step)
+    return step
 
 
 @_unordered
@@ -153,11 +121,7 @@ def compare(
         if state.ndim == 2:
             prefetch(state, stride * np.int64(rows[min(k + _AHEAD, final)]))
         at = 2 * np.int64(rows[k])
-        odds, weight = load(state, at), load(state, at + 1)
-        against = 1 / (1 + odds)
-        # Written so that nothing cancels, however sure the model is.
-        miss = (larger(weight, 0) - larger(0 - weight, 0) * odds) * against
-        bend = larger(weight, 0 - weight) * against * (odds * against)
+        miss, bend = error(load(state, at), load(state, at + 1))
         if valued:
             miss, bend = miss * values[k], bend * (values[k] * values[k])
         gap, curvature = gap + miss, curvature + bend
@@ -183,7 +147,7 @@ def patch(
         for block in range(first, last, np.uint64(len(room))):
             count = min(last - block, np.uint64(len(room)))
             for k in range(count):
-                store(room, k, _exp(step * values[block + k]))
+                store(room, k, exponential(step * values[block + k]))
             for k in range(count):
                 at = 2 * np.int64(rows[block + k])
                 store(state, at, load(state, at) * load(room, k))
@@ -191,9 +155,9 @@ def patch(
     elif len(values):
         for back in range(np.uint64(1), last - first + np.uint64(1)):
             at = 2 * np.int64(rows[last - back])
-            store(state, at, load(state, at) * _exp(step * values[last - back]))
+            store(state, at, load(state, at) * exponential(step * values[last - back]))
     else:
-        factor = _exp(step)
+        factor = exponential(step)
         for back in range(np.uint64(1), last - first + np.uint64(1)):
             at = 2 * np.int64(rows[last - back])
             store(state, at, load(state, at) * factor)
@@ -216,27 +180,21 @@ def sweep(
     for feature in order:
         first, last = np.uint64(starts[feature]), np.uint64(starts[feature + 1])
         gap, curvature = compare(first, last, rows, values, state)
-        weight, precision = load(weights, feature), load(precisions, feature)
-        gap = gap - precision * weight
-        newton = gap / (curvature + precision + 1e-12)
-        # Curvature grows at most exponentially along a step, so a step damped like this never overshoots.
-        step = newton / (1 + larger(newton, 0 - newton) * (0.5 * peaks[feature]))
-        store(weights, feature, weight + step)
-        store(curvatures, feature, curvature)
-        store(gain, 0, load(gain, 0) + 0.5 * gap * step)
+        step = take_step(feature, gap, curvature, peaks[feature], weights, precisions, curvatures, gain)
         patch(first, last, rows, values, state, step, room)
 
 
 @kernel
-def _compare_all(
+def compare_all(
     starts: np.ndarray,
     rows: np.ndarray,
     values: np.ndarray,
+    features: np.ndarray,
     state: np.ndarray,
     gaps: np.ndarray,
     curvatures: np.ndarray,
 ) -> None:
-    for feature in range(len(gaps)):
+    for feature in features:
         first, last = np.uint64(starts[feature]), np.uint64(starts[feature + 1])
         gap, curvature = compare(first, last, rows, values, state)
         store(gaps, feature, gap)

@@ -43,14 +43,26 @@ def test_two_events_share_a_made_key_just_when_they_share_its_parts(events):
 
 
 @given(EVENTS, EVENTS, st.integers(1, 40))
-def test_the_matrix_by_feature_holds_the_commonest_features_of_each_row(first, second, room):
+def test_the_fields_and_the_matrix_hold_the_commonest_features_of_each_row(first, second, room):
     design = Design([ragged(first), ragged(second)], Rules(()), room)
     rows = [{EVERY_EVENT, *ragged([event]).values.tolist()} for event in first + second]
     having = {key: [i for i, row in enumerate(rows) if key in row] for key in set().union(*rows)}
     columns = np.split(design.matrix.rows, design.matrix.starts[1:-1])
+    for codes, features in zip(
+        design.fields.codes, np.split(design.fields.features, design.fields.starts[1:-1]), strict=True
+    ):
+        for code, feature in enumerate(features, 1):
+            columns[feature] = np.append(columns[feature], np.flatnonzero(codes == code))
     assert [column.tolist() for column in columns] == [having.pop(key) for key in design.keys.tolist()]
     assert design.keys[0] == EVERY_EVENT and len(design.keys) <= room
     assert max(map(len, having.values()), default=0) <= min(map(len, columns))
+
+
+def test_a_field_with_more_values_than_codes_leaves_the_rest_to_the_matrix():
+    count = 70_000
+    keys = Ragged(np.arange(count + 1), np.arange(count, dtype=np.uint64) + np.uint64(A << VALUE_BITS))
+    design = Design([keys], Rules(()), 2 * count)
+    assert [*np.flatnonzero(design.fields.codes[1]), *design.matrix.rows] == list(range(count))
 
 
 def test_a_word_is_admitted_once_it_has_been_seen_twice():

@@ -2,38 +2,72 @@ import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
 
+from oddsmith_core.design import Design
+from oddsmith_core.keys import VALUE, VALUE_BITS, WORD
 from oddsmith_core.lanes import LANES
-from oddsmith_core.library.columns import Columns
-from oddsmith_core.scgis import Problem
-from tests.library.problems import problem
+from oddsmith_core.problem import Problem
+from oddsmith_core.ragged import Ragged
+from oddsmith_core.rules import Rules
 
-PRECISION = 2.0
+PRECISION, ROWS = 2.0, 300
 
 
-def swept(X, y, weights, sweeps):
-    """The weights of one model, or of one in each lane, in the types that the trainer uses."""
-    outputs, lanes = 1 if y.max() == 1 else y.max() + 1, weights.shape[1:]
-    matrix = Columns.of(X, np.ones(len(y)), intercept=False).matrix
-    matrix = matrix._replace(values=matrix.values.astype(np.float32), peaks=matrix.peaks.astype(np.float32))
-    fit = Problem(matrix, y, weights, np.zeros((outputs, len(y), *lanes), np.float32))
-    found = np.zeros((outputs, X.shape[1], *lanes), np.float32)
+def examples(classes, kind):
+    """Fields that most examples have, or a rare field, a list and a text, or all of them."""
+    random, rows = np.random.default_rng(1), []
+    groups = {
+        "fields": [(1 << 2 | VALUE, [1]), (2 << 2 | VALUE, [0, 1, 1])],
+        "loose": [(3 << 2 | VALUE, [0] * 9 + [1]), (4 << 2 | VALUE, [1, 2]), (5 << 2 | WORD, [0, 1, 4])],
+    }
+    for _ in range(ROWS):
+        rows.append([])
+        for group, counts in groups.get(kind) or groups["fields"] + groups["loose"]:
+            values = random.choice(6, random.choice(counts), replace=False)
+            rows[-1] += [group << VALUE_BITS | int(value) for value in values]
+    keys = Ragged.from_lengths(
+        np.array([*map(len, rows)]), np.array([key for row in rows for key in row], np.uint64)
+    )
+    design, (expanded, values) = Design([keys], Rules(()), 1000), Rules(()).expand(keys)
+    X = np.zeros((ROWS, len(design.keys)))
+    X[expanded.holders, [*map(design.keys.tolist().index, expanded.values.tolist())]] = (
+        values if len(values) else 1
+    )
+    y = (X @ random.normal(size=(X.shape[1], classes)) + random.gumbel(size=(ROWS, classes)) * 2).argmax(
+        axis=1
+    )
+    return design, X, y.astype(np.int16)
+
+
+def swept(design, y, weights, sweeps):
+    outputs, random = 1 if y.max() == 1 else y.max() + 1, np.random.default_rng(0)
+    fit = Problem(design.fields, design.matrix, y, weights, np.zeros((outputs, ROWS, LANES), np.float32))
+    found = np.zeros((outputs, len(design.keys), LANES), np.float32)
     for _ in range(sweeps):
-        fit.sweep(np.arange(X.shape[1]), found, np.full_like(found, PRECISION), np.empty_like(found))
-    return found
+        fit.sweep(random, found, np.full_like(found, PRECISION), np.empty_like(found))
+    return fit, found
 
 
-@pytest.mark.parametrize("kind", ["sparse", "ones"])
+@pytest.mark.parametrize("kind", ["fields", "loose", "both"])
 @pytest.mark.parametrize("classes", [2, 3])
 class TestLanes:
-    weights = np.random.default_rng(0).integers(0, 3, (300, LANES)).astype(np.float32)
+    weights = np.random.default_rng(0).integers(0, 3, (ROWS, LANES)).astype(np.float32)
 
-    def test_each_equals_a_single_fit_to_its_own_weights(self, kind, classes):
-        X, y = problem(classes, kind)
-        singles = [swept(X, y, own.copy(), 3) for own in self.weights.T]
-        assert swept(X, y, self.weights, 3) == pytest.approx(np.stack(singles, axis=2), abs=1e-4)
+    def test_none_is_moved_by_the_others(self, kind, classes):
+        design, _, y = examples(classes, kind)
+        alone = [swept(design, y, np.repeat(own[:, None], LANES, 1), 3)[1][..., 0] for own in self.weights.T]
+        assert swept(design, y, self.weights, 3)[1] == pytest.approx(np.stack(alone, axis=2), abs=1e-4)
 
     def test_each_reaches_the_optimum_of_logistic_regression(self, kind, classes):
-        X, y = problem(classes, kind)
+        design, X, y = examples(classes, kind)
         model = LogisticRegression(C=1 / PRECISION, fit_intercept=False, solver="newton-cholesky", tol=1e-10)
         optima = [model.fit(X, y, own).coef_ for own in self.weights.T]
-        assert swept(X, y, self.weights, 200) == pytest.approx(np.stack(optima, axis=2), abs=2e-3)
+        assert swept(design, y, self.weights, 600)[1] == pytest.approx(np.stack(optima, axis=2), abs=2e-3)
+
+    def test_a_comparison_under_other_weights_gives_their_gradient(self, kind, classes):
+        design, X, y = examples(classes, kind)
+        (fit, found), others = swept(design, y, self.weights, 2), 2 - self.weights
+        shares = np.exp(X @ found)
+        chances = shares[-1] / (shares.sum(axis=0) + (classes == 2))
+        gaps, bends = fit.compare(len(found) - 1, others)
+        assert gaps == pytest.approx(X.T @ (others * ((y == classes - 1)[:, None] - chances)), abs=1e-3)
+        assert bends == pytest.approx((X * X).T @ (others * chances * (1 - chances)), abs=1e-3)
