@@ -5,13 +5,14 @@ import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import click
 import numpy as np
 
 from oddsmith.spool import Spool
 from oddsmith_core import evidence, wire
-from oddsmith_core.batches import NO_LABEL, Labels, Mark, Observations, Sightings
+from oddsmith_core.batches import NO_LABEL, CountUpdates, Labels, Mark, Observations, Sightings
 from oddsmith_core.config import Config
 from oddsmith_core.joiner import Joiner, JoinerState
 from oddsmith_core.ragged import Ragged
@@ -52,9 +53,9 @@ def join(joiner: Joiner, log: Iterator[Observations] | list[Observations]) -> No
 class TimedTally(Tally):
     seconds = 0.0
 
-    def drain(self) -> list:
+    def sum(self, *entries: Any, withdrawn: bool) -> CountUpdates:
         started = time.process_time()
-        updates = super().drain()
+        updates = super().sum(*entries, withdrawn=withdrawn)
         self.seconds += time.process_time() - started
         return updates
 

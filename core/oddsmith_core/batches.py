@@ -128,9 +128,12 @@ class CountUpdates:
     time: float
     keys: np.ndarray
     amounts: np.ndarray
-    """float32, one row a key."""
+    """float32: one row of all columns for each key, unless `present` is given."""
     withdrawn: bool = False
     """These amounts take earlier ones back."""
+    present: np.ndarray | None = None
+    """uint8, one row a key: a bit for each quantity, the lowest first. `amounts` then has one row of
+    half-lives for each bit that is set, and the other quantities are zero."""
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,8 @@ class Columns:
     half_lives: np.ndarray
     rates: np.ndarray
     """Halvings a second, by column."""
+    decay: tuple[float, ...]
+    """The same by half-life. A tuple tells kernels how long their vectors are."""
 
 
 @cache
@@ -33,4 +35,5 @@ def columns_for(classes: int) -> Columns:
     # A cell grows with the classes, so more than two get fewer half-lives.
     half_lives = [5 * _MINUTE, 2 * _HOUR, _DAY, 14 * _DAY] if classes == 2 else [30 * _MINUTE, 14 * _DAY]
     quantities = 4 if classes == 2 else 1 + classes
-    return Columns(quantities, np.array(half_lives), np.tile(1 / np.array(half_lives), quantities))
+    decay = tuple(1 / seconds for seconds in half_lives)
+    return Columns(quantities, np.array(half_lives), np.tile(decay, quantities), decay)

@@ -19,6 +19,7 @@ from oddsmith_core.keys import mix
 from oddsmith_core.lanes import aligned_zeros, prefetch
 from oddsmith_core.routing import shard_of
 from oddsmith_core.sketch import place_of
+from oddsmith_core.sparse import full_amounts
 from oddsmith_core.vectors import Vector, least, most, plus, read, times, write
 
 DEPTH = 3
@@ -61,7 +62,6 @@ class LiveCounts:
         self.columns = columns_for(len(config.classes))
         self.unit = 1.0
         """An ordinary event's weight, by which `apply` judges departures."""
-        self._rates = tuple((1 / self.columns.half_lives).tolist())
         columns = len(self.columns.rates)
         cells = config.sketch_bytes // (config.shards * DEPTH * columns * 8)
         narrow = max(cells // _WITHDRAWN_SHARE, 1)
@@ -81,15 +81,15 @@ class LiveCounts:
         shards, places, touched = _locate(cells, keys)
         if updates.withdrawn:
             self._has_withdrawn |= touched
-        clock = self._landmarks, self._times, self._rates, float(time)
+        clock = self._landmarks, self._times, self.columns.decay, float(time)
         scales = _advance(self._added, self._withdrawn, touched, *clock)
-        terms = self._rates, float(self.unit), self.config.unlabelled == "negative"
-        departing = _apply(cells, keys, shards, places, updates.amounts, scales, *terms)
+        terms = self.columns.decay, float(self.unit), self.config.unlabelled == "negative"
+        departing = _apply(cells, keys, shards, places, full_amounts(updates, self.columns), scales, *terms)
         return keys if updates.withdrawn or len(self.config.classes) > 2 else departing
 
     def estimate(self, keys: np.ndarray, now: float) -> np.ndarray:
         """Each key's columns, decayed to `now` or to its shard's last update if that is later."""
-        clock = self._landmarks, self._times, self._rates, float(now)
+        clock = self._landmarks, self._times, self.columns.decay, float(now)
         found = _estimate(self._added, keys, *clock)
         if self._has_withdrawn.any():
             found = np.maximum(found - _estimate(self._withdrawn, keys, *clock), 0)

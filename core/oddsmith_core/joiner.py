@@ -12,13 +12,14 @@ from typing import Any
 import numpy as np
 
 from oddsmith_core.archive import Archive
-from oddsmith_core.batches import Examples, Joined, Mark, Observations
+from oddsmith_core.batches import CountUpdates, Examples, Joined, Mark, Observations
 from oddsmith_core.config import Config
 from oddsmith_core.joining import coverage, line, rules
 from oddsmith_core.joining.agenda import Agenda, AgendaState
 from oddsmith_core.joining.feed import new_feed
 from oddsmith_core.joining.rules import DEPARTURES, OUTCOMES
 from oddsmith_core.joining.tape import Tape, TapeState
+from oddsmith_core.table import KeyTable
 from oddsmith_core.tally import Tally
 
 __all__ = ["DEPARTURES", "OUTCOMES", "Joiner", "JoinerState"]
@@ -52,6 +53,8 @@ class JoinerState:
     departed: np.ndarray
     coverage: np.ndarray
     totals: np.ndarray
+    codec: line.Codec = "zlib"
+    """How `events` and `early` are compressed."""
 
 
 class Joiner:
@@ -73,13 +76,14 @@ class Joiner:
         self._events, self._early = line.new_line(1), line.new_line(1)
         self._early_room = max(min(config.max_waiting, _EARLY_ROOM), config.max_waiting // 10)
         self._books = self._new_books()
-        self._unrestored: list[bytes] = []
+        self._unrestored: list[tuple[bytes, line.Codec]] = []
         if state:
             self._restore(state)
 
-        self._out = rules.new_output(STEP)
+        self._out = rules.new_output(3 * STEP)
         self._tally = Tally(config)
         self._examples: list[Examples] = []
+        self._counts: list[CountUpdates] = []
         self._delays: list[np.ndarray] = []
         self._reported = self._books.totals.tolist()
 
@@ -105,12 +109,18 @@ class Joiner:
         """Everything that has come of the records since the last call, after one more step if `busy`."""
         if self.busy:
             self._step()
+        self._collect()
         examples = Examples.concatenate(self._examples) if self._examples else None
         delays = np.concatenate(self._delays) if self._delays else np.empty(0)
         totals = self._books.totals.tolist()
         outcomes, departures = _named([now - then for now, then in zip(totals, self._reported, strict=True)])
-        self._examples, self._delays, self._reported = [], [], totals
-        return Joined(examples, self._tally.drain(), outcomes, departures, delays)
+        joined = Joined(examples, self._counts, outcomes, departures, delays)
+        self._examples, self._counts, self._delays, self._reported = [], [], [], totals
+        return joined
+
+    @property
+    def waiting(self) -> int:
+        return int(self._events.extent[line.COUNT])
 
     @property
     def stalled(self) -> bool:
@@ -124,7 +134,7 @@ class Joiner:
         # Where silence is a negative, labels are meant to follow the score.
         labelled["varies_with_score"] &= self.config.unlabelled == "skip"
         return {
-            "waiting": int(self._events.extent[line.COUNT]),
+            "waiting": self.waiting,
             "early_labels": ledger["early"],
             "pending": len(self._agenda),
             "clock": self.clock if math.isfinite(self.clock) else None,
@@ -168,6 +178,7 @@ class Joiner:
             departed=books.departed[used],
             coverage=books.coverage.copy(),
             totals=books.totals.copy(),
+            codec=line.CODEC,
         )
 
     def missing(self) -> range:
@@ -206,15 +217,16 @@ class Joiner:
         books.departed[np.flatnonzero(np.unpackbits(state.departed_slots))] = state.departed
         books.coverage[:], books.totals[:] = state.coverage, state.totals
         for packed in state.early:
-            page = line.unpack(packed, _EARLY_FIELDS)
+            page = line.unpack(packed, _EARLY_FIELDS, state.codec)
             self._early = line.with_room(self._early, len(page), self._early_room)
             line.extend(self._early, page)
-        self._unrestored = list(state.events)
+        self._unrestored = [(packed, state.codec) for packed in state.events]
         self._restore_events()
 
     def _restore_events(self) -> None:
         while self._unrestored and not self._tape.missing:
-            page = line.unpack(self._unrestored.pop(0), _EVENT_FIELDS)
+            packed, codec = self._unrestored.pop(0)
+            page = line.unpack(packed, _EVENT_FIELDS, codec)
             page["id"] = self._tape.ids(page["place"].copy())
             self._events = line.with_room(self._events, len(page), self.config.max_waiting)
             line.extend(self._events, page)
@@ -229,45 +241,45 @@ class Joiner:
             self.clock, self.busy = clock, True
 
     def _step(self) -> None:
-        agenda, room = self._agenda, self.config.max_waiting
+        agenda, room, out = self._agenda, self.config.max_waiting, self._out
+        if self.muted or max(out.counts.tolist()) > STEP:
+            self._collect()
         until, order = agenda.read(self.clock, STEP)
         coming = min(agenda.size, STEP)
         self._events = line.with_room(self._events, coming, room, bounded=True)
         self._early = line.with_room(self._early, coming, self._early_room, bounded=True)
         agenda.size, finished = rules.play(
-            agenda.heap, agenda.size, until, order, self._events, self._early, self._books, self._out
+            agenda.heap, agenda.size, until, order, STEP, self._events, self._early, self._books, out
         )
         self.busy = not finished or until < self.clock
         if self.muted:
             self._reported = self._books.totals.tolist()
-        else:
-            self._collect()
+            out.counts[:] = 0
 
     def _collect(self) -> None:
-        out, tally = self._out, self._tally
-        counts, gathered = out.counts.tolist(), {}
-        for lane in (rules.SEEN, rules.COUNTED, rules.UNCOUNTED, rules.EXAMPLES):
+        """Fetch the evidence for the output of several steps at once, and empty it."""
+        out = self._out
+        counts = out.counts.tolist()
+        for lane in (rules.COUNTED, rules.UNCOUNTED):
             if n := counts[lane]:
-                # Often two lanes name the very same events.
-                places = out.places[lane, :n]
-                if (key := places.tobytes()) not in gathered:
-                    gathered[key] = self._tape.evidence(places)
-                evidence = gathered[key]
-                times, labels = out.times[lane, :n].copy(), out.labels[lane, :n].copy()
-                if lane == rules.SEEN:
-                    tally.seen(evidence, times)
-                elif lane == rules.COUNTED:
-                    tally.labelled(evidence, labels, times)
-                elif lane == rules.UNCOUNTED:
-                    tally.withdrawn(evidence, labels, times)
-                else:
-                    ids, revisions = out.ids[:n].copy(), out.revisions[:n].copy()
-                    boosts, audited = out.boosts[:n].copy(), out.audited[:n].copy()
-                    self._examples.append(Examples(ids, revisions, times, labels, boosts, audited, evidence))
-        if counts[rules.DELAYS]:
-            self._delays.append(out.times[rules.DELAYS, : counts[rules.DELAYS]].copy())
+                # An event's sighting and its label are often counted together.
+                places = KeyTable(n)
+                events = places.add(out.places[lane, :n].view(np.uint64))
+                evidence = self._tape.evidence(places.keys.view(np.int64))
+                entries = events, out.labels[lane, :n], out.times[lane, :n]
+                self._counts.append(self._tally.sum(evidence, *entries, withdrawn=lane == rules.UNCOUNTED))
+        if n := counts[rules.EXAMPLES]:
+            ids, revisions = out.ids[:n].copy(), out.revisions[:n].copy()
+            times, labels = out.times[rules.EXAMPLES, :n].copy(), out.labels[rules.EXAMPLES, :n].copy()
+            boosts, audited = out.boosts[:n].copy(), out.audited[:n].copy()
+            evidence = self._tape.evidence(out.places[rules.EXAMPLES, :n])
+            self._examples.append(Examples(ids, revisions, times, labels, boosts, audited, evidence))
+        if n := counts[rules.DELAYS]:
+            self._delays.append(out.times[rules.DELAYS, :n].copy())
+        out.counts[:] = 0
 
     def _forget(self) -> None:
+        self._collect()
         if not self._unrestored:
             head, count = self._events.extent
             self._tape.forget(self._events.entries["time"][head] if count else self._books.ledger["now"][0])

@@ -1,12 +1,10 @@
 """Which partition of an internal topic gets what: events and labels by id, counts by key."""
 
-from dataclasses import replace
-from itertools import pairwise
 from typing import TypeVar
 
 import numpy as np
 
-from oddsmith_core.batches import CountUpdates, Labels, Sightings
+from oddsmith_core.batches import Labels, Sightings
 from oddsmith_core.jit import inline, kernel
 from oddsmith_core.keys import mix
 
@@ -21,13 +19,6 @@ def route(batch: Routed, partitions: int) -> list[Routed]:
         return [batch]
     homes = batch.ids % np.uint64(partitions)
     return [batch[np.flatnonzero(homes == partition)] for partition in range(partitions)]
-
-
-def split_counts(updates: CountUpdates, shards: int) -> list[CountUpdates]:
-    """One update for each shard, perhaps empty."""
-    order, bounds = by_shard(updates.keys, shards)
-    parts = (order[first:last] for first, last in pairwise(bounds))
-    return [replace(updates, keys=updates.keys[p], amounts=updates.amounts.take(p, axis=0)) for p in parts]
 
 
 @inline

@@ -1,7 +1,5 @@
 """Turns sightings and labels into updates for the live counts, summed per feature."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from oddsmith_core.batches import NO_LABEL, CountUpdates
@@ -9,106 +7,90 @@ from oddsmith_core.columns import EVERY_EVENT, EXPECTED, FIRST_CLASS, SEEN, colu
 from oddsmith_core.config import Config
 from oddsmith_core.evidence import headers_of, keys_of
 from oddsmith_core.jit import kernel
-from oddsmith_core.lanes import prefetch
+from oddsmith_core.lanes import aligned_zeros, prefetch
 from oddsmith_core.ragged import Ragged
 from oddsmith_core.table import KeyTable
+from oddsmith_core.vectors import Vector, plus, read, write
 
 _EVERY_EVENT = np.array([EVERY_EVENT])
-_AHEAD = 12
-
-
-class _Entries(NamedTuple):
-    labels: np.ndarray
-    """`NO_LABEL` for a sighting."""
-    times: np.ndarray
-    evidence: Ragged
+_AHEAD = 16
+_BLOCK = 16
+_ZEROS = (np.float32(0),) * _BLOCK
+"""Columns are added a cache line at a time."""
 
 
 class Tally:
     def __init__(self, config: Config) -> None:
         self._columns = columns_for(len(config.classes))
-        self._half_lives = tuple(self._columns.half_lives.tolist())
         self._binary = len(config.classes) == 2
         self._silence_is_negative = config.unlabelled == "negative"
-        self._added: list[_Entries] = []
-        self._withdrawn: list[_Entries] = []
         self._room = 256
 
-    def seen(self, evidence: Ragged, times: np.ndarray) -> None:
-        if len(times):
-            self._added.append(_Entries(np.full(len(times), NO_LABEL, np.int16), times, evidence))
+    def sum(
+        self, evidence: Ragged, events: np.ndarray, labels: np.ndarray, times: np.ndarray, withdrawn: bool
+    ) -> CountUpdates:
+        """Entry `i` counts `labels[i]`, or with `NO_LABEL` a sighting, for the row `events[i]` of `evidence`.
 
-    def labelled(self, evidence: Ragged, labels: np.ndarray, times: np.ndarray) -> None:
-        if len(times):
-            self._added.append(_Entries(labels, times, evidence))
-
-    def withdrawn(self, evidence: Ragged, labels: np.ndarray, times: np.ndarray) -> None:
-        """Take labels back. `times` are those at which they were counted."""
-        if len(times):
-            self._withdrawn.append(_Entries(labels, times, evidence))
-
-    def drain(self) -> list[CountUpdates]:
-        parts = ((self._added, False), (self._withdrawn, True))
-        self._added, self._withdrawn = [], []
-        return [self._sum(entries, withdrawn) for entries, withdrawn in parts if entries]
-
-    def _sum(self, parts: list[_Entries], withdrawn: bool) -> CountUpdates:
-        time = float(max(part.times.max() for part in parts))
-        keys = [keys_of(part.evidence) for part in parts]
-        table = KeyTable(min(self._room, 1 + sum(len(rows.values) for rows in keys)))
+        Labels that are `withdrawn` come with the times at which they were counted. Sums are float32, which
+        is ample for some tens of thousands of entries.
+        """
+        headers, keys, columns = headers_of(evidence), keys_of(evidence), len(self._columns.rates)
+        table = KeyTable(min(self._room, 1 + len(keys.values)))
         table.add(_EVERY_EVENT)
-        numbers = [table.add(rows.values) for rows in keys]
-        sums = np.zeros((len(table), len(self._columns.rates)))
-        for part, rows, features in zip(parts, keys, numbers, strict=True):
-            _accumulate(
-                sums,
-                rows.starts,
-                features,
-                headers_of(part.evidence),
-                part.labels.astype(np.int16, copy=False),
-                time - part.times,
-                self._half_lives,
-                self._binary,
-                self._silence_is_negative,
-            )
+        numbers = table.add(keys.values)
         if not withdrawn:
             self._room = len(table)
-        return CountUpdates(time, table.keys, sums.astype(np.float32), withdrawn)
+        own = np.zeros((len(evidence), columns + -columns % _BLOCK), np.float32)
+        terms = self._columns.decay, self._binary, self._silence_is_negative
+        time = _sum_by_event(own, headers["weight"], headers["expected"], events, labels, times, *terms)
+        # A row's last block may add zeros to the rows after it.
+        sums = aligned_zeros((len(table) + _BLOCK, columns), np.float32)
+        _sum_by_key(sums, own, keys.starts, numbers)
+        return CountUpdates(time, table.keys, sums[:-_BLOCK], withdrawn)
 
 
 @kernel
-def _accumulate(
+def _sum_by_event(
     sums: np.ndarray,
-    starts: np.ndarray,
-    features: np.ndarray,
-    headers: np.ndarray,
+    weights: np.ndarray,
+    expected: np.ndarray,
+    events: np.ndarray,
     labels: np.ndarray,
-    ages: np.ndarray,
-    half_lives: tuple[float, ...],
+    times: np.ndarray,
+    decay: Vector,
     binary: bool,
     silence_is_negative: bool,
-) -> None:
-    """Add each entry to its features' rows and to row 0. The tuple's fixed length unrolls the inner loops."""
-    spans, columns, flat = len(half_lives), sums.shape[1], sums.reshape(-1)
-    amounts = np.empty(spans)
-    for i, label in enumerate(labels):
-        sighting = label == NO_LABEL
+) -> float:
+    """Add each entry to its event's row, decayed to the latest time, which is returned."""
+    latest = times.max()
+    for i, event in enumerate(events):
+        sighting = labels[i] == NO_LABEL
         if not binary:
             positives = 0.0
-        elif np.isnan(headers[i].expected):
+        elif np.isnan(expected[event]):
             # No model made a prediction, so the label must come as no surprise.
-            positives = 1.0 if label == 1 else 0.0
+            positives = 1.0 if labels[i] == 1 else 0.0
         else:
-            positives = headers[i].expected if sighting == silence_is_negative else 0.0
-        for h in range(spans):
-            amounts[h] = headers[i].weight * np.exp2(-ages[i] / half_lives[h])
-        column = (SEEN if sighting else FIRST_CLASS + label) * spans
-        for k in range(starts[i] - 1, starts[i + 1]):
-            if k + _AHEAD < len(features):
-                prefetch(flat, features[np.uint64(k + _AHEAD)] * columns + column)
-            row = features[np.uint64(k)] * columns if k >= starts[i] else 0
-            for h in range(spans):
-                flat[np.uint64(row + column + h)] += amounts[h]
-            if positives:
-                for h in range(spans):
-                    flat[np.uint64(row + EXPECTED * spans + h)] += amounts[h] * positives
+            positives = expected[event] if sighting == silence_is_negative else 0.0
+        quantity = SEEN if sighting else FIRST_CLASS + labels[i]
+        for h, rate in enumerate(decay):
+            amount = weights[event] * np.exp2(np.float32((times[i] - latest) * rate))
+            sums[event, quantity * len(decay) + h] += amount
+            sums[event, EXPECTED * len(decay) + h] += amount * positives
+    return latest
+
+
+@kernel
+def _sum_by_key(sums: np.ndarray, own: np.ndarray, starts: np.ndarray, numbers: np.ndarray) -> None:
+    """Add each event's `own` row to the rows of its keys, and to row 0."""
+    columns, last = sums.shape[1], len(numbers) - 1
+    for event in range(len(own)):
+        for column in range(0, columns, _BLOCK):
+            amounts = read(own, event * own.shape[1] + column, _ZEROS)
+            if columns > _BLOCK and amounts == _ZEROS:
+                continue
+            write(sums, column, plus(read(sums, column, _ZEROS), amounts))
+            for k in range(starts[event], starts[event + 1]):
+                prefetch(sums, numbers[np.uint64(min(k + _AHEAD, last))] * columns + column)
+                at = numbers[np.uint64(k)] * columns + column
+                write(sums, at, plus(read(sums, at, _ZEROS), amounts))

@@ -11,7 +11,8 @@ from oddsmith_core.columns import NEGATIVE, POSITIVE, SEEN, columns_for
 from oddsmith_core.config import Config
 from oddsmith_core.contrast import departs
 from oddsmith_core.counts import LiveCounts, ShardState
-from oddsmith_core.routing import route, split_counts
+from oddsmith_core.routing import route
+from oddsmith_core.sparse import full_amounts, split_counts
 
 CROWDED, ROOMY = Config(sketch_bytes=32 << 10), Config(sketch_bytes=4 << 20)
 RATES = columns_for(2).rates
@@ -55,7 +56,7 @@ def test_two_copies_agree_whatever_the_order_of_shards_and_through_a_snapshot(st
     for each in updates:
         one.apply(each)
     for shard in order:
-        parts = [split_counts(each, 4)[shard] for each in updates]
+        parts = [part for each in updates for home, part in split_counts(each, CROWDED, 999) if home == shard]
         for part in parts[:pause]:
             other.apply(part)
         restored.restore(shard, wire.decode(wire.encode(other.snapshot(shard)), ShardState))
@@ -64,6 +65,22 @@ def test_two_copies_agree_whatever_the_order_of_shards_and_through_a_snapshot(st
     np.testing.assert_array_equal(
         one.estimate(KEYS, updates[-1].time), restored.estimate(KEYS, updates[-1].time)
     )
+
+
+@given(st.sampled_from([2, 3, 20]), st.integers(1, 200), st.sampled_from([0, 0.3, 1]), st.integers(200, 5000))
+def test_pieces_are_small_enough_and_hold_the_same_amounts_without_the_zeros(classes, count, share, most):
+    config, columns = Config(classes=tuple(map(str, range(classes)))), columns_for(classes)
+    random = np.random.default_rng(count)
+    present = random.random((count, columns.quantities, 1)) < share
+    full = (present * random.uniform(1, 2, (*present.shape[:2], len(columns.decay)))).astype(np.float32)
+    updates = CountUpdates(5.0, KEYS[:count], full.reshape(count, -1), withdrawn=True)
+    pieces = [wire.decode(wire.encode(each), CountUpdates) for _, each in split_counts(updates, config, most)]
+    assert {(each.time, each.withdrawn) for each in pieces} == {(5.0, True)}
+    assert all(each.keys.nbytes + each.amounts.nbytes + each.present.nbytes <= most for each in pieces)
+    assert sum(len(each.amounts) for each in pieces) == present.sum()
+    order = np.concatenate([each.keys for each in pieces]).argsort()
+    found = np.concatenate([full_amounts(each, columns) for each in pieces])
+    np.testing.assert_array_equal(found[order], updates.amounts)
 
 
 def test_a_withdrawn_label_is_taken_back():

@@ -5,8 +5,9 @@ Entries lie in a ring. Those whose ids share a bucket are chained through `next`
 
 import zlib
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
+import cramjam
 import numpy as np
 
 from oddsmith_core.jit import inline, kernel
@@ -31,6 +32,10 @@ NOWHERE = -1
 HEAD, COUNT = 0, 1
 _PAGE = 1 << 16
 _AHEAD = 8
+_TILE = 256
+Codec = Literal["zlib", "zstd"]
+CODEC: Codec = "zstd"
+"""What `pack` uses."""
 
 
 class Line(NamedTuple):
@@ -70,12 +75,14 @@ def pages(line: Line) -> Iterator[np.ndarray]:
 
 def pack(page: np.ndarray, names: Sequence[str]) -> bytes:
     """Some fields of a page. The same byte of every entry is stored together, which compresses well."""
-    return zlib.compress(page.view(np.uint8).reshape(len(page), -1).T[_bytes_of(names)].tobytes(), 1)
+    planes = _planes(page.view(np.uint8).reshape(len(page), -1), np.array(_bytes_of(names)))
+    return bytes(cramjam.zstd.compress(planes.ravel().data, level=1))
 
 
-def unpack(packed: bytes, names: Sequence[str]) -> np.ndarray:
+def unpack(packed: bytes, names: Sequence[str], codec: Codec) -> np.ndarray:
     columns = _bytes_of(names)
-    planes = np.frombuffer(zlib.decompress(packed), np.uint8).reshape(len(columns), -1)
+    plain = zlib.decompress(packed) if codec == "zlib" else bytes(cramjam.zstd.decompress(packed))
+    planes = np.frombuffer(plain, np.uint8).reshape(len(columns), -1)
     page = np.zeros(planes.shape[1], ENTRY)
     page.view(np.uint8).reshape(len(page), -1).T[columns] = planes
     return page
@@ -84,6 +91,18 @@ def unpack(packed: bytes, names: Sequence[str]) -> np.ndarray:
 def _bytes_of(names: Sequence[str]) -> list[int]:
     fields: Any = ENTRY.fields
     return [fields[name][1] + byte for name in names for byte in range(ENTRY[name].itemsize)]
+
+
+@kernel
+def _planes(entries: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """`entries.T[columns]`, in tiles that stay in the cache."""
+    planes = np.empty((len(columns), len(entries)), np.uint8)
+    for first in range(0, len(entries), _TILE):
+        for row, column in enumerate(columns):
+            source, target = entries[first : first + _TILE, column], planes[row, first : first + _TILE]
+            for i in range(len(target)):
+                target[i] = source[i]
+    return planes
 
 
 @inline

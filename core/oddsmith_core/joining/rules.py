@@ -34,9 +34,10 @@ DEPARTURES = ("labelled", "negative", "unlabelled", "repeated", "crowded", "disc
 TOTALS = len(OUTCOMES) + len(DEPARTURES)
 _LABELLED, _NEGATIVE, _UNLABELLED, _REPEATED, _CROWDED, _DISCARDED = range(len(OUTCOMES), TOTALS)
 
-LANES = 5
-SEEN, COUNTED, UNCOUNTED, EXAMPLES, DELAYS = range(LANES)
-"""The lanes of output: three for the tally, the examples, and how long each joined label took."""
+LANES = 4
+COUNTED, UNCOUNTED, EXAMPLES, DELAYS = range(LANES)
+"""The lanes of output: sightings and labels for the tally, labels to take back from it, the examples, and how
+long each joined label took."""
 
 # An entry's flags. The top three bits are its band.
 _AUDITED, _IS_REPEATED, _DEFERRED, _FED, _BAND_SHIFT = 2, 4, 8, 16, 5
@@ -73,7 +74,7 @@ class Books(NamedTuple):
 
 
 class Output(NamedTuple):
-    """One row of each array is a lane, filled up to its count. A move adds at most one to each lane."""
+    """One row of each array is a lane, filled up to its count. A move adds at most two to each lane."""
 
     counts: np.ndarray
     places: np.ndarray
@@ -86,9 +87,9 @@ class Output(NamedTuple):
     audited: np.ndarray
 
 
-def new_output(moves: int) -> Output:
-    lanes = [np.empty((LANES, moves), kind) for kind in (np.int64, np.float64, np.int16)]
-    examples = [np.empty(moves, kind) for kind in (np.uint64, np.uint8, np.float32, np.bool_)]
+def new_output(room: int) -> Output:
+    lanes = [np.empty((LANES, room), kind) for kind in (np.int64, np.float64, np.int16)]
+    examples = [np.empty(room, kind) for kind in (np.uint64, np.uint8, np.float32, np.bool_)]
     return Output(np.zeros(LANES, np.int64), *lanes, *examples)
 
 
@@ -99,16 +100,15 @@ def play(
     size: int,
     until: float,
     order: int,
+    moves: int,
     events: Line,
     early: Line,
     books: Books,
     out: Output,
 ) -> tuple[int, bool]:
-    """Make the moves that come before (`until`, `order`). Returns the heap's size, and if that was all."""
+    """Make up to so many `moves` before (`until`, `order`). Returns the heap's size, and if that was all."""
     terms, feed, ledger = books.terms[0], books.feed[0], books.ledger[0]
-    for lane in range(LANES):
-        out.counts[lane] = 0
-    for _ in range(len(out.ids)):
+    for _ in range(moves):
         due = size > 0 and precedes(heap[1], until, order)
         now = ledger.now = heap[1].time if due else until
         turn = min(feed.stall_at, feeds.judgement_at(feed, terms.wait))
@@ -178,7 +178,7 @@ def _take_event(item: Any, events: Line, early: Line, books: Books, out: Output)
     books.coverage[ARRIVED, item.band] += 1
     feed.admitted += 1
     if not deferred:
-        _emit(out, SEEN, event.place, now, NO_LABEL)
+        _emit(out, COUNTED, event.place, now, NO_LABEL)
     if label != NO_LABEL:
         _label(event, label, audited, fed, now, books, out)
 
@@ -282,7 +282,7 @@ def _end_wait(events: Line, books: Books, out: Output) -> None:
     else:
         how = _NEGATIVE if terms.negative else _UNLABELLED
     if event.flags & _DEFERRED and how != _DISCARDED:
-        _emit(out, SEEN, event.place, event.time, NO_LABEL)
+        _emit(out, COUNTED, event.place, event.time, NO_LABEL)
         if how == _LABELLED:
             _emit(out, COUNTED, event.place, event.time, event.label)
     if terms.negative and how in (_LABELLED, _NEGATIVE):

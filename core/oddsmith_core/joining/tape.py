@@ -1,8 +1,9 @@
 """The observations log, laid out so that any event's evidence can be found by one number, its *place*.
 
 Each event or label is a row of words: its id, its time, a word of small fields, and its evidence. Rows fill
-the last *segment* in memory, and a full segment goes to the archive. Segments are a pure function of the log,
-so one that the archive has lost is written again from the same records, and has the same digest.
+the last *segment* in memory. A full one stays there while the next fills, and then goes to the archive if it
+is still needed. Segments are a pure function of the log, so one that the archive has lost is written again
+from the same records, and has the same digest.
 """
 
 import math
@@ -19,7 +20,7 @@ from oddsmith_core.joining.coverage import band_of
 from oddsmith_core.lanes import prefetch
 from oddsmith_core.ragged import Ragged
 
-SEGMENT_WORDS = 2 << 20
+SEGMENT_WORDS = 1 << 20
 SEGMENT_RECORDS = 1 << 14
 """A segment also ends after this many records, or a quiet log could never be trimmed."""
 OFFSET_BITS = 32
@@ -56,6 +57,9 @@ class Tape:
         self._segments = [replace(segment) for segment in state.segments]
         self._words = np.empty(SEGMENT_WORDS, np.uint64)
         self._filled = 0
+        self._earlier_words = np.empty(SEGMENT_WORDS, np.uint64)
+        self._earlier: Segment | None = None
+        """The segment in `_earlier_words`, which the archive does not have in full."""
         stored = set(archive.numbers())
         sound = {s.first for s in self._segments if s.first in stored and _is(s, archive.get(s.first))}
         for number in stored - sound:
@@ -82,8 +86,9 @@ class Tape:
         if not self._segments:
             self._segments.append(Segment(position, position))
         elif self._filled >= SEGMENT_WORDS or self._segments[-1].records >= SEGMENT_RECORDS:
-            self._store(self._segments[-1])
-            self._filled = 0
+            self._store_earlier()
+            self._words, self._earlier_words = self._earlier_words, self._words
+            self._earlier, self._filled = self._segments[-1], 0
             self._segments.append(Segment(position, position))
         self._segments[-1].last = position
         self._segments[-1].records += 1
@@ -111,13 +116,15 @@ class Tape:
                     f"The observations at {segment.first:,} to {segment.last:,} are not those that the "
                     "joiner's snapshot was taken from."
                 )
-            self._store(self._lost.pop(0))
+            self._store(self._lost.pop(0), self._words)
             self._filled = 0
             self._reopen()
 
     def words(self, place: int) -> np.ndarray:
         """The segment that holds a place."""
         segment = self._segments[(place >> OFFSET_BITS) - self._passed]
+        if segment is self._earlier:
+            return self._earlier_words
         return self._words if segment is self._segments[-1] else self._archive.get(segment.first)
 
     def evidence(self, places: np.ndarray) -> Ragged:
@@ -129,7 +136,8 @@ class Tape:
     def forget(self, time: float) -> None:
         """Nothing from before `time` will be asked for again."""
         while len(self._segments) > 1 and self._segments[0].latest < time:
-            del self._segments[0]
+            if self._segments.pop(0) is self._earlier:
+                self._earlier = None
             self._passed += 1
 
     def trim(self, before: int | None) -> None:
@@ -139,8 +147,9 @@ class Tape:
                 self._archive.drop(number)
 
     def snapshot(self) -> TapeState:
+        self._store_earlier()
         if self._segments:
-            self._store(self._segments[-1])
+            self._store(self._segments[-1], self._words)
         return TapeState(self._passed, [replace(segment) for segment in self._segments])
 
     def _write(self, batch: Sightings | Labels) -> tuple[float, float]:
@@ -159,10 +168,15 @@ class Tape:
             self._words[:at] = words[:at]
         return self._words[at : self._filled]
 
-    def _store(self, segment: Segment) -> None:
-        if self._filled:
-            segment.digest = _digest(self._words[: self._filled])
-            self._archive.put(segment.first, self._words[: self._filled])
+    def _store(self, segment: Segment, words: np.ndarray) -> None:
+        if segment.size:
+            segment.digest = _digest(words[: segment.size])
+            self._archive.put(segment.first, words[: segment.size])
+
+    def _store_earlier(self) -> None:
+        if self._earlier:
+            self._store(self._earlier, self._earlier_words)
+            self._earlier = None
 
     def _reopen(self) -> None:
         """Once nothing is lost, bring the last segment back into memory."""

@@ -10,13 +10,11 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 from aiokafka import TopicPartition
 from aiokafka.errors import OffsetOutOfRangeError
 from filelock import FileLock, Timeout
 
 from oddsmith.kafka.log import Fetched
-from oddsmith.kafka.packing import runs
 from oddsmith.service import chunks
 from oddsmith.service.formats import Checkpoint, JoinerSnapshot, Report
 from oddsmith.service.layout import LOG_PER_SNAPSHOT, RECORD_BYTES, replay_cost
@@ -27,13 +25,15 @@ from oddsmith.spool import Spool
 from oddsmith_core import wire
 from oddsmith_core.batches import Joined, Observations
 from oddsmith_core.joiner import Joiner
-from oddsmith_core.routing import split_counts
+from oddsmith_core.sparse import split_counts
 
 logger = logging.getLogger(__name__)
 
 _COMMIT_SECONDS, _POLL_SECONDS = 1.0, 10.0
 _TRANSACTION_BYTES = 16 << 20
 """Past this, the rest of a record's output goes in the next transaction."""
+_LOG_PER_WAITING = 64
+"""Bytes of log between snapshots, for each waiting event: packing it takes time however small it gets."""
 
 
 async def join_partition(worker: Worker, partition: TopicPartition) -> None:
@@ -77,14 +77,16 @@ class _Join:
     async def run(self) -> None:
         await self._restore()
         while True:
-            if not self._checkpoint.steps:
-                last = self._checkpoint.snapshot
-                enough = (
-                    max(self._worker.settings.snapshot_every, LOG_PER_SNAPSHOT * last.size) if last else 0
-                )
-                if self._unsaved >= enough or self._config != self._wanted:
-                    await self._save()
+            if not self._checkpoint.steps and self._snapshot_is_due():
+                await self._save()
             await self._lease.turn(self._take, _COMMIT_SECONDS, _POLL_SECONDS)
+
+    def _snapshot_is_due(self) -> bool:
+        last = self._checkpoint.snapshot
+        if last is None or self._config != self._wanted:
+            return True
+        costs = LOG_PER_SNAPSHOT * last.size, _LOG_PER_WAITING * self._joiner.waiting
+        return self._unsaved >= max(self._worker.settings.snapshot_every, *costs)
 
     async def _restore(self) -> None:
         """The last snapshot, then what was joined after it, with the output muted."""
@@ -163,9 +165,6 @@ class _Join:
         for examples in chunks.pieces(joined.examples) if joined.examples else ():
             work.outbox.add(worker.layout.examples, wire.encode(examples))
         for updates in joined.counts:
-            for shard, part in enumerate(split_counts(updates, worker.config.shards)):
-                sizes = np.full(len(part.keys), part.keys.itemsize + part.amounts[:1].nbytes)
-                for run in runs(sizes, RECORD_BYTES):
-                    piece = replace(part, keys=part.keys[run], amounts=part.amounts[run])
-                    work.outbox.add(TopicPartition(worker.layout.counts, shard), wire.encode(piece))
+            for shard, piece in split_counts(updates, worker.config, RECORD_BYTES):
+                work.outbox.add(TopicPartition(worker.layout.counts, shard), wire.encode(piece))
         work.after.append(partial(worker.state.joined, joined))

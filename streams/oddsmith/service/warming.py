@@ -14,7 +14,7 @@ from oddsmith_core.config import Config, Schema
 from oddsmith_core.progress import Progress
 from oddsmith_core.ragged import Ragged
 from oddsmith_core.replay import Replay
-from oddsmith_core.routing import split_counts
+from oddsmith_core.sparse import split_counts
 
 _EVENTS = 600
 
@@ -58,6 +58,7 @@ def _rehearse(settings: Settings) -> None:
     events[0]["mail"] = "Subject: a b\nContent-Type: text/html\n\n<a href='http://a.example/'>c d</a>"
     values = Ragged.from_bytes([*map(orjson.dumps, events)])
     replay.play(values, times, labels, times + 1, np.zeros(_EVENTS, np.bool_))
+    replay.joiner.snapshot()
     replay.finish()
 
     packed = Packed.of_rows(Rows(values, np.zeros(_EVENTS, np.bool_), values), transactional=False)
@@ -67,7 +68,9 @@ def _rehearse(settings: Settings) -> None:
     replay.reader.labels(records.values, records.keys, Progress().stamp(times, 0.0))
     for stale in (False, True):
         replay.scorer.records(read, replay.scorer.score(read, float(_EVENTS), stale), values)
-    split_counts(CountUpdates(0.0, read.ids, np.zeros((len(read), 1), np.float32)), 2)
+    amounts = np.ones((len(read), len(replay.counts.columns.rates)), np.float32)
+    for _, piece in split_counts(CountUpdates(0.0, read.ids, amounts), config, amounts.nbytes):
+        replay.counts.apply(piece)
 
 
 if __name__ == "__main__":

@@ -13,10 +13,12 @@ from confluent_kafka.admin import OffsetSpec
 
 from oddsmith_core import wire
 from oddsmith_core.batches import CountUpdates, Examples
+from oddsmith_core.columns import columns_for
 from oddsmith_core.config import Schema
 from oddsmith_core.evidence import keys_of
 from oddsmith_core.ragged import Ragged
 from oddsmith_core.reading import Reader
+from oddsmith_core.sparse import full_amounts
 from tests.service.clients import until
 from tests.service.faults.traffic import BATCH, NONE
 
@@ -139,5 +141,5 @@ class Audit(threading.Thread):
         if message.key() is None:
             updates = wire.decode(message.value(), CountUpdates)
             known, batches = self._batches.find(updates.keys)
-            longest = updates.amounts[known].reshape(-1, 4, updates.amounts.shape[1] // 4)[:, :3, -1]
+            longest = full_amounts(updates, columns_for(2))[known].reshape(-1, 4, 4)[:, :3, -1]
             np.add.at(self._totals, batches, -longest if updates.withdrawn else longest)
