@@ -5,6 +5,7 @@ touched to let time pass: an amount is stored scaled up by how long after the sh
 scaled down when it is read. The landmark moves before the scale can overflow.
 """
 
+from collections import deque
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +24,7 @@ from oddsmith_core.sparse import full_amounts
 from oddsmith_core.vectors import Vector, least, most, plus, read, times, write
 
 DEPTH = 3
+_REMEMBERED = 64
 _WITHDRAWN_SHARE = 16
 """One part in this many of the memory counts withdrawals, which cannot be subtracted from shared cells."""
 _MOST_HALVINGS = 800
@@ -61,7 +63,12 @@ class LiveCounts:
         self.config = config
         self.columns = columns_for(len(config.classes))
         self.unit = 1.0
-        """An ordinary event's weight, by which `apply` judges departures."""
+        """An ordinary event's weight, by which departures are judged."""
+        self.departing: deque[np.ndarray] = deque(maxlen=_REMEMBERED)
+        """For the scorer to take: the keys of the latest updates that may now depart from the model.
+
+        That is `contrast.departs` at the shortest half-life, or any withdrawal. Only two classes have them.
+        """
         columns = len(self.columns.rates)
         cells = config.sketch_bytes // (config.shards * DEPTH * columns * 8)
         narrow = max(cells // _WITHDRAWN_SHARE, 1)
@@ -71,12 +78,8 @@ class LiveCounts:
         self._landmarks = np.full(config.shards, -np.inf)
         self._times = np.full(config.shards, -np.inf)
 
-    def apply(self, updates: CountUpdates) -> np.ndarray:
-        """Add updates for any of the shards. Returns those of their keys that may now depart from the model.
-
-        That is `contrast.departs` at the shortest half-life, leaving earlier withdrawals aside. All keys
-        are returned for a withdrawal, and with more than two classes.
-        """
+    def apply(self, updates: CountUpdates) -> None:
+        """Add updates for any of the shards."""
         cells, keys, time = self._withdrawn if updates.withdrawn else self._added, updates.keys, updates.time
         shards, places, touched = _locate(cells, keys)
         if updates.withdrawn:
@@ -85,7 +88,8 @@ class LiveCounts:
         scales = _advance(self._added, self._withdrawn, touched, *clock)
         terms = self.columns.decay, float(self.unit), self.config.unlabelled == "negative"
         departing = _apply(cells, keys, shards, places, full_amounts(updates, self.columns), scales, *terms)
-        return keys if updates.withdrawn or len(self.config.classes) > 2 else departing
+        if len(self.config.classes) == 2:
+            self.departing.append(keys.copy() if updates.withdrawn else departing)
 
     def estimate(self, keys: np.ndarray, now: float) -> np.ndarray:
         """Each key's columns, decayed to `now` or to its shard's last update if that is later."""

@@ -1,7 +1,7 @@
 """An event as the scorer saw it, in one row of uint64 words, so that training sees what serving saw.
 
 A row is a `HEADER`, the event's keys, and its signals (see `signals`). It has no signals where the counts
-were stale.
+were stale, or where the model had no need of them.
 """
 
 import numpy as np

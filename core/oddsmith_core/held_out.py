@@ -33,7 +33,10 @@ class HeldOut(Batch):
 
 
 def hold_out(chunks: Sequence[Rows], unit: float, by_audits: bool, room: int) -> HeldOut:
-    """About `room` of the rows of `chunks`, whose last is the window's newest."""
+    """About `room` of the rows of `chunks`, whose last is the window's newest.
+
+    Where few of them have signals, older rows that do make up the number.
+    """
     serials, labels, weights = (joined(chunks, name) for name in ("serials", "labels", "weights"))
     plain = joined(chunks, "forecasts")
     plain[: serials.searchsorted(_YOUNG * serials[-1])] = np.nan
@@ -41,8 +44,16 @@ def hold_out(chunks: Sequence[Rows], unit: float, by_audits: bool, room: int) ->
     kept = np.flatnonzero((weights > 0) & (joined(chunks, "audited") | (not by_audits)))
     thinning = np.ones(len(kept))
     if len(kept) > room:
-        misses = 1 - np.exp(-log_losses(plain[kept], labels[kept]))
-        chosen, thinning = _thin(misses, room, np.random.default_rng(serials[-1]))
+        misses, random = (
+            1 - np.exp(-log_losses(plain[kept], labels[kept])),
+            np.random.default_rng(serials[-1]),
+        )
+        chosen, thinning = _thin(misses, room, random)
+        signalled = np.concatenate([chunk.signals.lengths > 0 for chunk in chunks])[kept]
+        older, lacking = np.flatnonzero(signalled[: chosen[0]]), np.count_nonzero(~signalled[chosen])
+        if len(older) and lacking > room / 2:
+            more, more_thinning = _thin(misses[older], int(lacking), random)
+            chosen, thinning = np.append(older[more], chosen), np.append(more_thinning, thinning)
         kept = kept[chosen]
     weights, counts = weights[kept] / unit * thinning, joined(chunks, "boosts")[kept] * thinning
     plain, folds = plain[kept], joined(chunks, "folds")[kept]

@@ -17,7 +17,13 @@ from oddsmith_core.measures import losses
 from oddsmith_core.model import Model
 from oddsmith_core.odds import against_the_rest, has_two_classes
 from oddsmith_core.rules import ALONE
-from oddsmith_core.second_stage import SecondStage, rows_to_fit, trust_in_surprise
+from oddsmith_core.second_stage import (
+    AMPLE_INFORMATION,
+    SecondStage,
+    information_in,
+    rows_to_fit,
+    trust_in_surprise,
+)
 from oddsmith_core.window import Rows, Window, newest
 
 _FEW_EXAMPLES, _FEW_FEATURES = 10_000, 600_000
@@ -29,7 +35,10 @@ _MOST_UNBLENDED = 0.12
 _JUDGED_ROWS = 100_000
 _NEWEST_SHARE = 0.05
 _LEVELLED_ROWS = 10_000
+_LEAST_WATCHED = 1 / 16
 _ENOUGH_SIGNALS = 100
+_WORTHWHILE = 0.001
+"""The share of the loss that the second stage must save, where a sample of the signals would otherwise do."""
 
 
 @dataclass(frozen=True)
@@ -114,19 +123,32 @@ class Learner:
         recent = window.arrived - _NEWEST_SHARE * len(window)
         plain, example_losses = _calibrate(held_out, held_out.plain, recent)
         blend, informed = Blend.untrained(self._trust), plain
+        watched = _share_to_watch(window, held_out)
         has_signals = ~np.isnan(held_out.informed[:, 0])
         if self._blended and has_two_classes(held_out.labels[has_signals], _ENOUGH_SIGNALS):
             part = held_out if has_signals.all() else held_out[has_signals]
             calibration, part_losses = _calibrate(part, part.informed, recent)
             savings = part.weights * (example_losses[has_signals] - part_losses)
-            # It must help overall, and not have begun to do harm.
+            # It must help overall, by enough to pay for every event's signals, and not have begun to do harm.
             lately = savings[part.serials >= recent]
-            if savings.sum() > 0 and lately.sum() >= -np.linalg.norm(lately) / 2:
+            price = (1 - watched) * (_WORTHWHILE * (part.weights @ part_losses) + np.linalg.norm(savings))
+            if savings.sum() > price and lately.sum() >= -np.linalg.norm(lately) / 2:
                 blend, informed, example_losses[has_signals] = self._second.blend, calibration, part_losses
+                watched = 1.0
         rules = np.array(first.rulebook.rules.rules, np.int64).reshape(-1, 4)
         keys, weights = first.served()
         model = Model(
-            number, self._classes, window.position, first.unit, rules, keys, weights, blend, plain, informed
+            number,
+            self._classes,
+            window.position,
+            first.unit,
+            rules,
+            keys,
+            weights,
+            blend,
+            plain,
+            informed,
+            watched,
         )
         if self._changed_at > held_out.serials[0] and not self._audits.enough:
             rows = newest(window.chunks, min(int(_NEWEST_SHARE * len(window)), _LEVELLED_ROWS))
@@ -147,6 +169,7 @@ class Learner:
             "gain": 100 * (1 - loss / base_loss),
             "base_rate_only": base_rate_only,
             "second_stage": self._blend_serves,
+            "watched": model.watched,
             "calibrated_by_audits": self._audits.enough,
             "biased_labels": self._audits.biased,
             "trained_on_audits_alone": first.emphasis.audits_alone,
@@ -173,6 +196,16 @@ class Learner:
             name: sorted(found, key=lambda each: each["strength"], reverse=True)[:64]
             for name, found in (("groups", groups), ("crosses", crosses))
         }
+
+
+def _share_to_watch(window: Window, held_out: HeldOut) -> float:
+    """The share of events whose signals give the second stage all that a fit can use."""
+    if len(held_out.plain[0]) > 1:
+        return 1.0
+    newest = held_out[-_LEVELLED_ROWS:]
+    information = information_in(newest.plain[:, 0], newest.labels, newest.weights) / newest.counts.sum()
+    needed = max(2 * rows_to_fit(window.chunks[-1]), AMPLE_INFORMATION / max(information, 1e-12))
+    return float(np.clip(needed / len(window), _LEAST_WATCHED, 1))
 
 
 def _with_signals(window: Window, held_out: HeldOut) -> tuple[np.ndarray, Rows]:

@@ -27,6 +27,8 @@ class Model:
     """For the first stage alone, which answers while the counts are stale."""
     informed: Calibration
     """For the second stage."""
+    watched: float = 1.0
+    """The share of batches whose signals are needed. Below 1, the blend uses only the surprise."""
 
     def __post_init__(self) -> None:
         if self.weights.shape != (outputs_for(len(self.classes)), len(self.keys)):

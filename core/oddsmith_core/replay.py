@@ -44,7 +44,7 @@ class Replay:
         self._sightings: list[Sightings] = []
         self._labels: list[Labels] = []
         self._rows = self._step_start = self._position = 0
-        self._now = -np.inf
+        self._now, self._sparing = -np.inf, False
 
     def play(
         self,
@@ -68,7 +68,7 @@ class Replay:
                 self._advance(float(times[first]))
                 continue
             step, part = bare[first:last], answers[first:last]
-            parts.append(self.scorer.score(step, self._now, self.joiner.stalled))
+            parts.append(self.scorer.score(step, self._now, self.joiner.stalled, self._sparing))
             self._sightings.append(parts[-1].sightings(step, times[first:last]))
             self._labels.append(part if part.labels.min() > NO_LABEL else part[part.labels != NO_LABEL])
             self._rows, first = self._rows + last - first, last
@@ -97,6 +97,7 @@ class Replay:
         self._join(now)
         if self.trainer.due(now):
             self._retrain(now)
+        self._sparing = self.scorer.next_is_sparing()
 
     def _join(self, now: float) -> None:
         sightings = Sightings.concatenate(self._sightings) if self._sightings else None

@@ -9,6 +9,8 @@ from oddsmith_core import evidence
 from oddsmith_core.batches import Events
 from oddsmith_core.config import Config
 from oddsmith_core.counts import LiveCounts
+from oddsmith_core.lookout import Lookout
+from oddsmith_core.model import Model
 from oddsmith_core.odds import sigmoid
 from oddsmith_core.predictor import Predictor
 from oddsmith_core.ragged import Ragged
@@ -17,16 +19,28 @@ from oddsmith_core.reasons import named, strongest
 from oddsmith_core.scored import Scored, to_records
 from oddsmith_core.signals import read_signals
 
+_GOLDEN = (5**0.5 - 1) / 2
+"""Its multiples fall evenly, and in step with no number of partitions."""
+
 
 class Scorer:
     def __init__(self, config: Config, counts: LiveCounts, reader: Reader) -> None:
         self.config, self.counts, self.reader = config, counts, reader
         self.predictor: Predictor | None = None
         """Assign to swap models."""
+        self._lookout, self._turn = Lookout(counts), 0.0
 
-    def score(self, events: Events, now: float, stale: bool = False) -> Scored:
-        """`now` is the time to which counts decay. While they are `stale`, the first stage answers alone."""
-        return self._score(events, now, stale, self.config.reasons)
+    def next_is_sparing(self) -> bool:
+        """For a stream, once a batch: whether the model can do without most of that batch's signals."""
+        self._turn = (self._turn + _GOLDEN) % 1
+        return self.predictor is not None and self._turn >= self.predictor.model.watched
+
+    def score(self, events: Events, now: float, stale: bool = False, sparing: bool = False) -> Scored:
+        """`now` is the time to which counts decay. While they are `stale`, the first stage answers alone.
+
+        If `sparing`, only the events that may be a surprise get signals, which changes no score.
+        """
+        return self._score(events, now, stale, self.config.reasons, sparing and not self.config.reasons)
 
     def records(self, events: Events, scored: Scored, values: Ragged) -> Ragged:
         """The scored records, as JSON. `values` are the records that the events were read from."""
@@ -41,7 +55,7 @@ class Scorer:
         scored = self._score(events, now, stale, count)
         return orjson.loads(self._records(events, scored, values, count).values.data)
 
-    def _score(self, events: Events, now: float, stale: bool, reasons: int) -> Scored:
+    def _score(self, events: Events, now: float, stale: bool, reasons: int, sparing: bool = False) -> Scored:
         count, predictor, classes = len(events), self.predictor, len(self.config.classes)
         headers = np.zeros(count, evidence.HEADER)
         headers["weight"] = events.weights
@@ -51,13 +65,12 @@ class Scorer:
             return Scored.blank(evidence.pack(headers, events.features, None), classes)
 
         model, features = predictor.model, events.features
-        log_odds = predictor.first_stage(features)
+        log_odds, self.counts.unit = predictor.first_stage(features), model.unit
         if stale:
             signals, scores, calibration, ranked = None, model.uninformed(log_odds), model.plain, log_odds
         else:
-            signals = read_signals(self.counts, features, log_odds, now, model.unit)
-            scores = ranked = model.blend.scores(log_odds, features, signals)
-            calibration = model.informed
+            signals, scores = (self._spare if sparing else self._inform)(model, features, log_odds, now)
+            calibration, ranked = model.informed, scores
         probabilities, choices = model.informed.probabilities(scores), scores.argmax(axis=1)
         headers["model"] = model.number
         if classes == 2:
@@ -78,6 +91,23 @@ class Scorer:
             np.full(count, model.number),
             strongest(predictor, features, signals, choices, reasons),
         )
+
+    def _inform(
+        self, model: Model, features: Ragged, log_odds: np.ndarray, now: float
+    ) -> tuple[Ragged, np.ndarray]:
+        signals = read_signals(self.counts, features, log_odds, now)
+        return signals, model.blend.scores(log_odds, features, signals)
+
+    def _spare(
+        self, model: Model, features: Ragged, log_odds: np.ndarray, now: float
+    ) -> tuple[Ragged | None, np.ndarray]:
+        rows, scores = self._lookout.events(features, now), log_odds.astype(np.float64)
+        if not len(rows):
+            return None, scores
+        signals, scores[rows] = self._inform(model, features[rows], log_odds[rows], now)
+        lengths = np.zeros(len(features), np.int64)
+        lengths[rows] = signals.lengths
+        return Ragged.from_lengths(lengths, signals.values), scores
 
     def _records(self, events: Events, scored: Scored, values: Ragged, reasons: int) -> Ragged:
         heads = events.heads

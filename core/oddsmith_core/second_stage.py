@@ -25,9 +25,11 @@ _SURPRISE_PRECISION = 100.0
 _STIFFNESS = np.array([1, 1, 1, 1, 1, 1, 16, 16])
 """By statistic. A new value is far rarer than most that a fit sees, so rarity is held more firmly."""
 _MOST_ROWS = 100_000
+_SAMPLED_ROWS = 256
 _HESSIAN_ROWS = 3000
 _LOSS_PER_GROUP = 50.0
 """A group gets weights of its own for each this much of information in the labels."""
+AMPLE_INFORMATION = 3 * _MOST_GROUPS * _LOSS_PER_GROUP
 
 
 class SecondStage:
@@ -45,8 +47,7 @@ class SecondStage:
         outputs = log_odds.shape[1]
         positive = targets(rows.labels, outputs).ravel()
         weights, folds = np.repeat(weights, outputs).astype(np.float32), np.repeat(rows.folds, outputs)
-        chance = sigmoid(log_odds.ravel())
-        information = float(weights @ np.abs(positive - chance)) / 2
+        information = information_in(log_odds.ravel(), positive, weights)
         self._adopt(_choose_groups(rows, strengths, int(information / _LOSS_PER_GROUP) * (outputs == 1)))
         slots = self.blend.word_slots(rows.keys, rows.signals, outputs)
         starts = rows.signals.starts if outputs == 1 else np.arange(len(positive) + 1)
@@ -126,6 +127,11 @@ class SecondStage:
         self._precisions = np.clip((np.maximum(determined, 0) + 0.5) / (squares + 0.125 / usual), 1, 1e6)
 
 
+def information_in(log_odds: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> float:
+    """How much labels have to teach. Where positives are rare, it is about their number."""
+    return float(weights @ np.abs(positive - sigmoid(log_odds))) / 2
+
+
 def trust_in_surprise(rows: Rows, log_odds: np.ndarray, weights: np.ndarray) -> float:
     """The share of the surprise to follow: all of it, less what these rows' labels say against that."""
     outputs = log_odds.shape[1]
@@ -140,13 +146,15 @@ def trust_in_surprise(rows: Rows, log_odds: np.ndarray, weights: np.ndarray) -> 
 def rows_to_fit(sample: Rows) -> int:
     """How many examples like these a fit has room for."""
     outputs = sample.folded.shape[1]
-    words = 0 if outputs > 1 else min(len(sample.signals.values) // len(sample), _MOST_GROUPS)
+    keys = sample.keys[-_SAMPLED_ROWS:]
+    groups = np.count_nonzero(np.diff(groups_of(keys.values))) // len(keys)
+    words = 0 if outputs > 1 else min(1 + int(groups), _MOST_GROUPS)
     return min(_MOST_INPUTS // (outputs * STATISTICS * (OWN_FROM + words)), _MOST_ROWS)
 
 
 def _choose_groups(rows: Rows, strengths: dict[int, float], room: int) -> np.ndarray:
     """The groups that many events have, the strongest first. Returns them rising."""
-    sample = rows.keys[np.arange(0, len(rows), len(rows) // 256 + 1)]
+    sample = rows.keys[np.arange(0, len(rows), len(rows) // _SAMPLED_ROWS + 1)]
     present, counts = np.unique(groups_of(sample.values), return_counts=True)
     common = present[counts >= len(sample) / 20].tolist()
     common.sort(key=lambda group: -strengths.get(group, 0.0))

@@ -18,6 +18,7 @@ all traffic, at each half-life, and the surprise.
 import numpy as np
 
 from oddsmith_core.columns import EVERY_EVENT, EXPECTED, FIRST_CLASS, NEGATIVE, POSITIVE, SEEN
+from oddsmith_core.contrast import FEWEST_LABELS, departs, odds_ratio, squared_errors
 from oddsmith_core.counts import LiveCounts
 from oddsmith_core.jit import inline, kernel
 from oddsmith_core.ragged import Ragged
@@ -29,22 +30,18 @@ SURPRISE = 7
 STEP = 1 / 16
 
 _EVERY_EVENT = np.array([EVERY_EVENT])
-_FEWEST_LABELS = 15
 _LEAST_IF_NEW, _LEAST_IF_OLD = 4.0, 12.0
 """Few features are new, so chance has few tries among them."""
 _COMMON = 200.0
 """Well past this count a feature is simply common, so that a change in traffic moves no score."""
 
 
-def read_signals(
-    counts: LiveCounts, features: Ragged, log_odds: np.ndarray, now: float, unit: float
-) -> Ragged:
-    """Each event's words. `log_odds` are the first stage's, and `unit` is an ordinary event's weight."""
+def read_signals(counts: LiveCounts, features: Ragged, log_odds: np.ndarray, now: float) -> Ragged:
+    """Each event's words. `log_odds` are the first stage's."""
     table = KeyTable(len(features.values) // 2 + 2)
     table.add(_EVERY_EVENT)
     numbers = table.add(features.values)
-    found = counts.estimate(table.keys, now)
-    found = found.reshape(len(table), counts.columns.quantities, -1)
+    found, unit = _estimates(counts, table.keys, now), counts.unit
     if len(counts.config.classes) > 2:
         ratios, surprises = _class_ratios(found, unit)
         words = _pool_classes(features.starts, numbers, np.log(ratios, out=ratios), surprises, log_odds)
@@ -55,16 +52,19 @@ def read_signals(
     return Ragged(starts, words.view(np.uint64).ravel())
 
 
+def are_surprises(counts: LiveCounts, keys: np.ndarray, now: float) -> np.ndarray:
+    """With two classes, whether each key would give its events a surprise."""
+    found = _estimates(counts, np.append(_EVERY_EVENT, keys), now)
+    return _ratios(found, counts.unit, counts.config.unlabelled == "negative")[1][1:, 0] > 0
+
+
+def _estimates(counts: LiveCounts, keys: np.ndarray, now: float) -> np.ndarray:
+    return counts.estimate(keys, now).reshape(len(keys), counts.columns.quantities, -1)
+
+
 def statistics_of(signals: Ragged) -> np.ndarray:
     """The words of all events, as int8 of the shape (words, `STATISTICS`)."""
     return signals.values.view(np.int8).reshape(-1, STATISTICS)
-
-
-@inline
-def _odds_ratio(positives: float, expected: float, total: float) -> float:
-    """Observed odds over expected odds, with one of each class added to both."""
-    unexpected = max(total - expected, 0.0)
-    return (positives + 1) * (unexpected + 1) / ((total - positives + 1) * (expected + 1))
 
 
 @inline
@@ -80,10 +80,9 @@ def _surprise(surprises: np.ndarray, positives: float, expected: float, total: f
 
     It counts for nothing below `least` squared standard errors, and in full from one and a half times that.
     """
-    variance = max(expected * (1 - expected / total), positives * (1 - positives / total), 1.0)
-    evidence = (positives - expected) ** 2 / variance
+    evidence = squared_errors(positives, expected, total)
     if evidence > least:
-        departure = np.log(_odds_ratio(positives, expected, total))
+        departure = np.log(odds_ratio(positives, expected, total))
         trust = min(2 * (evidence / least - 1), 1.0) * min(max(4 * abs(departure) - 1.5, 0.0), 1.0)
         surprises[0], surprises[1] = evidence * trust, departure * trust
         surprises[2] = np.log((positives + 0.5) / (total - positives + 0.5))
@@ -100,13 +99,13 @@ def _ratios(found: np.ndarray, unit: float, silence_is_negative: bool) -> tuple[
             labelled = positives + found[key, NEGATIVE, h] * scale
             total = max(seen, positives) if silence_is_negative else labelled
             expected = min(found[key, EXPECTED, h] * scale, total)
-            ratios[key, h] = _odds_ratio(positives, expected, total)
+            ratios[key, h] = odds_ratio(positives, expected, total)
             if key == 0 and h == 3:
                 base = (positives + 0.5) / (total + 1)
             if h & 1:
-                ratios[key, 4 + h // 2] = _odds_ratio(positives, total * base, total)
+                ratios[key, 4 + h // 2] = odds_ratio(positives, total * base, total)
                 ratios[key, 6 + h // 2] = 1 + _COMMON / (seen + 1)
-        if total < _FEWEST_LABELS or 0.7 < ratios[key, 0] < 1 / 0.7:
+        if not departs(positives, expected, total):
             continue
         new = _is_new(found, key)
         if not new:
@@ -190,7 +189,7 @@ def _class_ratios(found: np.ndarray, unit: float) -> tuple[np.ndarray, np.ndarra
             for c in range(classes):
                 ratios[key, c, h] = (found[key, FIRST_CLASS + c, h] / unit + 0.5) / (total * overall[c] + 0.5)
             # No expectation is counted for each class, so only a new feature can be a surprise.
-            if h == 0 and total >= _FEWEST_LABELS and _is_new(found, key):
+            if h == 0 and total >= FEWEST_LABELS and _is_new(found, key):
                 positives = found[key, FIRST_CLASS + top, 0] / unit
                 _surprise(
                     surprises[key], positives, min(total * overall[top], positives), total, _LEAST_IF_OLD

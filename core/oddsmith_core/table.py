@@ -108,7 +108,7 @@ def _hash_block(keys: np.ndarray, first: int, hashes: np.ndarray) -> int:
 
 
 @inline
-def _slot(slots: np.ndarray, bits: int, hashes: np.ndarray, i: np.uint64) -> np.uint64:
+def _slot(slots: np.ndarray, bits: int, hashes: np.ndarray, i: int) -> np.uint64:
     """Where the `i`-th key of a block is, or where it would go."""
     prefetch(slots, np.int64(_home(hashes[i + np.uint64(_AHEAD)], bits)))
     at, tag, low = _home(hashes[i], bits), hashes[i] << np.uint64(bits), np.uint64(len(slots) - 1)
