@@ -124,7 +124,7 @@ def test_applying_names_the_keys_whose_estimates_now_depart(rows, unlabelled, un
     counts.unit, halves = unit, np.repeat(np.array(rows, np.float32), 4, axis=1)
     counts.apply(CountUpdates(0.0, keys, halves))
     counts.apply(CountUpdates(200.0, keys, halves))
-    (named,) = counts.departing
+    named = counts.departing[-1]
     seen, negatives, positives, expected = counts.estimate(keys, 200.0)[:, ::4].T / unit
     totals = negatives + positives if unlabelled == "skip" else np.maximum(seen, positives)
     wanted = list(map(departs, positives, np.minimum(expected, totals), totals))
