@@ -83,7 +83,7 @@ def _ending(kind: int, config: Config) -> bytes:
 
 
 @inline
-def _put(source: np.ndarray, first: int, last: int, target: np.ndarray, at: int) -> int:
+def put(source: np.ndarray, first: int, last: int, target: np.ndarray, at: int) -> int:
     for i in range(last - first):
         target[np.uint64(at + i)] = source[np.uint64(first + i)]
     return at + last - first
@@ -107,13 +107,13 @@ def _weave(
     starts, records = np.zeros(len(head_starts), np.int64), np.empty(size, np.uint8)
     at, read = 0, 1
     for row, ending in enumerate(endings):
-        at = _put(heads, head_starts[row], head_starts[row + 1], records, at)
+        at = put(heads, head_starts[row], head_starts[row + 1], records, at)
         for figure in range(figures if models[row] else 0):
-            at = _put(texts, text_starts[figure], text_starts[figure + 1], records, at)
+            at = put(texts, text_starts[figure], text_starts[figure + 1], records, at)
             while digits[np.uint64(read)] != _COMMA and digits[np.uint64(read)] != _CLOSE:
                 records[np.uint64(at)] = digits[np.uint64(read)]
                 at, read = at + 1, read + 1
             read += 1
-        at = _put(texts, text_starts[figures + ending], text_starts[figures + ending + 1], records, at)
+        at = put(texts, text_starts[figures + ending], text_starts[figures + ending + 1], records, at)
         starts[row + 1] = at
     return starts, records[:at]

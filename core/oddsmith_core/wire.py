@@ -32,6 +32,9 @@ _HEADER = struct.Struct("<4sI8sQ")
 _CHECKED_FROM = 16
 _ALIGNMENT = 16
 _DTYPES = {np.dtype(code).str: np.dtype(code) for code in "?bBhHiIlLqQefd"}
+_DTYPE_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
+_PADDINGS = [bytes(-size % _ALIGNMENT) for size in range(_ALIGNMENT)]
+_PLAIN = {NoneType, bool, int, str}
 
 Record = TypeVar("Record")
 _Builder = Callable[[Any, np.ndarray], Any]
@@ -44,7 +47,8 @@ class WireError(ValueError):
 def encode(record: object) -> bytes:
     body = _Body()
     outline = orjson.dumps([type(record).__name__, body.outline(record)])
-    pieces = [struct.pack("<Q", len(outline)), outline, _padding(_HEADER.size + len(outline)), *body.pieces]
+    front = struct.pack("<Q", len(outline)) + outline + _PADDINGS[(_HEADER.size + len(outline)) % _ALIGNMENT]
+    pieces = [front, *body.pieces]
     checksum = mmh3.mmh3_x64_128()
     for piece in pieces:
         checksum.update(piece)
@@ -52,7 +56,10 @@ def encode(record: object) -> bytes:
 
 
 def decode(data: bytes | bytearray | memoryview, cls: type[Record]) -> Record:
-    """Read what `encode` wrote. The arrays are writable views of one copy of `data`."""
+    """Read what `encode` wrote.
+
+    The arrays are writable views of `data` if that is writable and aligned, and else of one copy of it.
+    """
     build = _builder(cast(Any, cls))
     view = memoryview(data)
     try:
@@ -63,15 +70,13 @@ def decode(data: bytes | bytearray | memoryview, cls: type[Record]) -> Record:
         end = _HEADER.size + length
         name, outline = orjson.loads(view[_HEADER.size : end])
         _expect(name == cls.__name__, f"it holds {name}")
-        return build(outline, np.frombuffer(view[end + len(_padding(end)) :], np.uint8).copy())
+        body = np.frombuffer(view[end + -end % _ALIGNMENT :], np.uint8)
+        in_place = not view.readonly and body.ctypes.data % _ALIGNMENT == 0
+        return build(outline, body if in_place else body.copy())
     except (ValueError, TypeError, LookupError, OverflowError) as error:
         raise WireError(
             f"A record of {len(view):,} bytes cannot be read as {cls.__name__}: {error}"
         ) from error
-
-
-def _padding(size: int) -> bytes:
-    return bytes(-size % _ALIGNMENT)
 
 
 class _Body:
@@ -82,11 +87,15 @@ class _Body:
         self._size = 0
 
     def outline(self, value: Any) -> Any:
+        if type(value) in _PLAIN:
+            return value
         if isinstance(value, np.ndarray):
             return self._array(value)
+        if names := _field_names(value.__class__):
+            return {name: self.outline(getattr(value, name)) for name in names}
         if isinstance(value, np.generic):
             return self.outline(value.item())
-        if value is None or isinstance(value, int | str):
+        if isinstance(value, int | str):
             return value
         if isinstance(value, float):
             return value if math.isfinite(value) else ["float", repr(value)]
@@ -96,20 +105,21 @@ class _Body:
             return ["list", [self.outline(item) for item in value]]
         if isinstance(value, dict):
             return ["dict", [[self.outline(key), self.outline(item)] for key, item in value.items()]]
-        return {name: self.outline(getattr(value, name)) for name in _field_names(value.__class__)}
+        raise TypeError(f"A {type(value).__name__} cannot be encoded: it is no dataclass with fields.")
 
     def _array(self, array: np.ndarray) -> list[Any]:
-        if array.dtype.str not in _DTYPES:
+        if (name := _DTYPE_NAMES.get(array.dtype)) is None:
             raise TypeError(f"An array of {array.dtype} cannot be encoded: only numbers and booleans can.")
-        offset, padding = self._size, _padding(array.nbytes)
-        self.pieces += [np.ascontiguousarray(array).reshape(-1).data, padding]
-        self._size += array.nbytes + len(padding)
-        return ["array", [array.dtype.str, array.shape, offset]]
+        offset, size = self._size, array.nbytes
+        padding = _PADDINGS[size % _ALIGNMENT]
+        self.pieces += array.ravel(), padding
+        self._size += size + len(padding)
+        return ["array", [name, array.shape, offset]]
 
 
 @cache
 def _field_names(cls: Any) -> tuple[str, ...]:
-    return tuple(field.name for field in fields(cls) if field.init)
+    return tuple(field.name for field in fields(cls) if field.init) if is_dataclass(cls) else ()
 
 
 @cache
@@ -182,11 +192,9 @@ def _check_rows(rows: Ragged) -> None:
 
 def _array(node: Any, body: np.ndarray) -> np.ndarray:
     dtype, shape, offset = _untag(node, "array")
-    _expect(
-        offset >= 0 and offset % _ALIGNMENT == 0 and min(shape, default=0) >= 0, "an array is out of place"
-    )
-    dtype = _DTYPES[dtype]
-    return body[offset : offset + math.prod(shape) * dtype.itemsize].view(dtype).reshape(shape)
+    in_place = 0 <= offset <= len(body) and offset % _ALIGNMENT == 0 and min(shape, default=0) >= 0
+    _expect(in_place, "an array is out of place")
+    return np.ndarray(shape, _DTYPES[dtype], body, offset)
 
 
 def _float(node: Any, _: np.ndarray) -> float:

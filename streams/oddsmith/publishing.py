@@ -13,7 +13,6 @@ import orjson
 import pyarrow as pa
 from aiokafka import TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient
-from aiokafka.errors import KafkaTimeoutError
 
 from oddsmith.errors import UserError
 from oddsmith.files import Rows, parts
@@ -29,7 +28,6 @@ from oddsmith_core.ragged import Ragged
 _STEP_EVENTS = 8192
 _STEP_SECONDS = 0.02
 """At a set rate, events go out in steps of about this long."""
-_DELIVERY_SECONDS = 30.0
 
 
 @dataclass(frozen=True)
@@ -74,10 +72,7 @@ async def publish(
                     topic, values = settings.labels_topic, _label_values(step, quoted, classes, settings)
                     after = Sent(sent.events, sent.labels + len(step))
                 outbox = _outbox(topic, hashes % np.uint64(partitions[topic]), step.ids, values)
-                try:
-                    await asyncio.wait_for(writer.send(outbox), _DELIVERY_SECONDS)
-                except TimeoutError:
-                    raise KafkaTimeoutError(f"no answer in {_DELIVERY_SECONDS:.0f} s") from None
+                await writer.send(outbox)
                 progress(sent := after)
     return sent
 

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from oddsmith.kafka.log import FETCH_BYTES
-from oddsmith.kafka.packing import BATCH_OVERHEAD, Packed, Rows, runs, size_of
+from oddsmith.kafka.packing import BATCH_OVERHEAD, Rows, pack_messages, pack_rows, runs, size_of
 from oddsmith.kafka.records import unpack
 from oddsmith_core.ragged import Ragged
 
@@ -26,33 +26,39 @@ def built(records, codec=0):
     return builder.build()
 
 
+def sealed(packed, transactional):
+    data = b"".join(packed.sealed(5, 2, 9, transactional).pieces)
+    assert len(data) == packed.size
+    return DefaultRecordBatch(data)
+
+
 @given(pairs)
 def test_aiokafka_reads_what_we_pack(records):
     keys, values = zip(*records, strict=True)
     keyless = np.array([key is None for key in keys])
     rows = Rows(Ragged.from_bytes([key or b"" for key in keys]), keyless, Ragged.from_bytes(values))
-    packed = Packed.of_rows(rows, transactional=True)
-    packed._set_producer_state(5, 2, 9)
-    batch = DefaultRecordBatch(bytes(packed._build()))
+    (packed,) = pack_rows(rows, 1 << 30)
+    batch = sealed(packed, transactional=True)
     assert batch.validate_crc()
     assert (batch.producer_id, batch.base_sequence, batch.is_transactional) == (5, 9, True)
     assert [(each.offset, each.key, each.value) for each in batch] == [(n, *r) for n, r in enumerate(records)]
-    assert len(packed._build()) <= BATCH_OVERHEAD + rows.sizes.sum()
+    assert packed.size <= BATCH_OVERHEAD + rows.sizes.sum()
 
 
 @given(
     st.lists(
         st.tuples(st.none() | texts, st.none() | texts, st.lists(st.tuples(st.just("why"), texts))),
         min_size=1,
-    )
+    ),
+    st.integers(1, 30_000),
 )
-def test_aiokafka_reads_our_messages_with_their_headers(messages):
-    packed = Packed.of_messages(messages, transactional=False)
-    packed._set_producer_state(5, 2, 9)
-    batch = DefaultRecordBatch(bytes(packed._build()))
-    assert batch.validate_crc() and not batch.is_transactional
-    assert [(each.key, each.value, each.headers) for each in batch] == messages
-    assert len(packed._build()) <= BATCH_OVERHEAD + sum(map(size_of, messages))
+def test_aiokafka_reads_our_messages_with_their_headers(messages, room):
+    packs = list(pack_messages(messages, room))
+    batches = [sealed(packed, transactional=False) for packed in packs]
+    assert all(batch.validate_crc() and not batch.is_transactional for batch in batches)
+    assert [(each.key, each.value, each.headers) for batch in batches for each in batch] == messages
+    assert all(packed.size <= BATCH_OVERHEAD + room or packed.count == 1 for packed in packs)
+    assert sum(packed.size - BATCH_OVERHEAD for packed in packs) <= sum(map(size_of, messages))
 
 
 @given(pairs, st.integers(0, 4), st.integers(0, 5))

@@ -49,7 +49,6 @@ def test_twenty_megabytes_load_on_a_default_broker_and_a_fenced_writers_never_do
         location = await chunks.store(settings, outbox, layout.models, "model.1", Weights(values))
         verdict = Published(1, values[0], True, "", {}, 0.0, 0, location)
         outbox.add(layout.catalog, wire.encode(verdict), b"verdict.1")
-        await writer.begin()
         await writer.send(outbox)
 
     async def scenario():

@@ -6,6 +6,7 @@ partition goes on through a rebalance unless the partition moves.
 
 import asyncio
 import logging
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -45,6 +46,8 @@ class Group(ConsumerRebalanceListener):
         self.name = name
         self.assigned: set[TopicPartition] | None = None
         """None until the group has answered for the first time."""
+        self.held: Counter[str] = Counter()
+        """How many of those are of each topic."""
         self._positions: dict[TopicPartition, int] = {}
         self._shown: dict[TopicPartition, int] = {}
         self._lost = False
@@ -106,6 +109,7 @@ class Group(ConsumerRebalanceListener):
             while True:
                 heed_cancellation()
                 self.assigned, self._lost = await self._assignments.get(), False
+                self.held = Counter(each.topic for each in self.assigned)
                 if self._assignments.empty():
                     await self._stop([each for each in self._tasks if each not in self.assigned])
                     for partition in sorted(self.assigned - self._tasks.keys()):

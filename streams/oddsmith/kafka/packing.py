@@ -7,8 +7,9 @@ import struct
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import pairwise
-from typing import Self
+from typing import NamedTuple
 
 import numpy as np
 from aiokafka.record.util import encode_varint
@@ -17,6 +18,7 @@ from crc32c import crc32c
 from oddsmith_core.batches import Batch
 from oddsmith_core.jit import inline, kernel
 from oddsmith_core.ragged import Ragged
+from oddsmith_core.scored import put
 
 # Offset, length, leader epoch, version and checksum. Then what the checksum covers: attributes, last
 # offset, first and latest timestamp, producer, its epoch, first sequence number and count.
@@ -48,49 +50,59 @@ class Rows(Batch):
     def sizes(self) -> np.ndarray:
         return self.keys.lengths + self.values.lengths + RECORD_OVERHEAD
 
+    @property
+    def size(self) -> int:
+        """The sum of `sizes`."""
+        return len(self.keys.values) + len(self.values.values) + RECORD_OVERHEAD * len(self.keyless)
 
-class Packed:
-    """One batch. It stands in for aiokafka's `BatchBuilder`, and has its method names."""
 
-    def __init__(self, buffer: bytearray, count: int, transactional: bool) -> None:
-        """`buffer` has room for the batch's header, and then its records."""
-        self._buffer, self._count, self._flags = buffer, count, _TRANSACTIONAL * transactional
+class Packed(NamedTuple):
+    """One batch, in pieces that are only joined in the request."""
 
-    @classmethod
-    def of_rows(cls, rows: Rows, transactional: bool) -> Self:
-        keys, values = rows.keys, rows.values
-        buffer = bytearray(BATCH_OVERHEAD + int(rows.sizes.sum()))
-        columns = keys.starts, keys.values, rows.keyless, values.starts, values.values
-        del buffer[_pack(*columns, np.frombuffer(buffer, np.uint8)) :]
-        return cls(buffer, len(rows), transactional)
+    pieces: list[bytes | memoryview]
+    count: int  # type: ignore[assignment]
+    size: int
+    """With the header, which `sealed` puts in front."""
 
-    @classmethod
-    def of_messages(cls, messages: Sequence[Message], transactional: bool) -> Self:
-        pieces = [bytes(BATCH_OVERHEAD)]
-        for offset, (key, value, headers) in enumerate(messages):
-            record = [bytes(2), _varint(offset), *_sized(key), *_sized(value), _varint(len(headers))]
-            for name, text in headers:
-                record += [*_sized(name.encode()), *_sized(text)]
-            pieces += [_varint(sum(map(len, record))), *record]
-        return cls(bytearray().join(pieces), len(messages), transactional)
+    def sealed(self, producer: int, epoch: int, sequence: int, transactional: bool) -> "Packed":
+        now, flags = round(time.time() * 1000), _TRANSACTIONAL * transactional
+        checked = _CHECKED.pack(flags, self.count - 1, now, now, producer, epoch, sequence, self.count)
+        checksum = crc32c(checked)
+        for piece in self.pieces:
+            checksum = crc32c(piece, checksum)
+        front = _FRONT.pack(0, self.size - _LENGTH_FROM, -1, 2, checksum)
+        return Packed([front, checked, *self.pieces], self.count, self.size)
 
-    def record_count(self) -> int:
-        return self._count
 
-    def closed(self) -> bool:
-        return True
+def pack_rows(rows: Rows, room: int) -> Iterator[Packed]:
+    """Batches whose records take `room` bytes or less. A larger record stands alone."""
+    for part in [rows] if rows.size <= room else (rows[run] for run in runs(rows.sizes, room)):
+        keys, values, buffer = part.keys, part.values, np.empty(part.size, np.uint8)
+        size = _pack(keys.starts, keys.values, part.keyless, values.starts, values.values, buffer)
+        yield Packed([buffer.data[:size]], len(part), BATCH_OVERHEAD + size)
 
-    def _set_producer_state(self, producer_id: int, producer_epoch: int, base_sequence: int) -> None:
-        buffer, now = self._buffer, round(time.time() * 1000)
-        producer = producer_id, producer_epoch, base_sequence
-        _CHECKED.pack_into(
-            buffer, _FRONT.size, self._flags, self._count - 1, now, now, *producer, self._count
+
+def pack_messages(messages: Sequence[Message], room: int) -> Iterator[Packed]:
+    """Like `pack_rows`."""
+    pieces: list[bytes | memoryview] = []
+    count = size = 0
+    for message in messages:
+        if count and size + size_of(message) > room:
+            yield Packed(pieces, count, BATCH_OVERHEAD + size)
+            pieces, count, size = [], 0, 0
+        key, value, headers = message
+        front, back = (
+            b"".join([bytes(2), _varint(count), *_sized(key), _sized(value)[0]]),
+            _varint(len(headers)),
         )
-        checksum = crc32c(memoryview(buffer)[_FRONT.size :])
-        _FRONT.pack_into(buffer, 0, 0, len(buffer) - _LENGTH_FROM, -1, 2, checksum)
-
-    def _build(self) -> bytearray:
-        return self._buffer
+        for name, text in headers:
+            back += b"".join([*_sized(name.encode()), *_sized(text)])
+        length = len(front) + len(value or b"") + len(back)
+        front = _varint(length) + front
+        pieces += front, value or b"", back
+        count, size = count + 1, size + len(front) + len(value or b"") + len(back)
+    if count:
+        yield Packed(pieces, count, BATCH_OVERHEAD + size)
 
 
 def runs(sizes: np.ndarray, most: int) -> Iterator[slice]:
@@ -105,6 +117,7 @@ def _sized(data: bytes | None) -> tuple[bytes, bytes]:
     return _varint(-1 if data is None else len(data)), data or b""
 
 
+@lru_cache(1024)
 def _varint(number: int) -> bytes:
     digits: list[int] = []
     encode_varint(number, digits.append)
@@ -120,15 +133,16 @@ def _pack(
     values: np.ndarray,
     out: np.ndarray,
 ) -> int:
-    at = BATCH_OVERHEAD
+    at = 0
     for row in range(len(keyless)):
-        key, value = keys[key_starts[row] : key_starts[row + 1]], values[starts[row] : starts[row + 1]]
-        key_size = -1 if keyless[row] else len(key)
+        key_bytes, size = key_starts[row + 1] - key_starts[row], starts[row + 1] - starts[row]
+        key_size = -1 if keyless[row] else key_bytes
         # Attributes, timestamp delta and number of headers are a zero byte each.
-        length = 3 + _width(row) + _width(key_size) + len(key) + _width(len(value)) + len(value)
-        at = _put(out, _put(out, at, length) + 2, row)
-        at = _copy(key, out, _put(out, at, key_size))
-        at = _copy(value, out, _put(out, at, len(value))) + 1
+        length = 3 + _width(row) + _width(key_size) + key_bytes + _width(size) + size
+        for number in (length, 0, 0, row, key_size):
+            at = _number(out, at, number)
+        at = _number(out, put(keys, key_starts[row], key_starts[row + 1], out, at), size)
+        at = _number(out, put(values, starts[row], starts[row + 1], out, at), 0)
     return at
 
 
@@ -141,7 +155,7 @@ def _width(number: int) -> int:
 
 
 @inline
-def _put(out: np.ndarray, at: int, number: int) -> int:
+def _number(out: np.ndarray, at: int, number: int) -> int:
     """Writes a zigzag varint, and returns the place after it."""
     bits = (number << 1) ^ (number >> 63)
     while bits > 127:
@@ -149,11 +163,3 @@ def _put(out: np.ndarray, at: int, number: int) -> int:
         at, bits = at + 1, bits >> 7
     out[at] = bits
     return at + 1
-
-
-@inline
-def _copy(source: np.ndarray, out: np.ndarray, at: int) -> int:
-    target = out[at:]
-    for i in range(len(source)):
-        target[i] = source[i]
-    return at + len(source)

@@ -17,9 +17,11 @@ from crc32c import crc32c
 from oddsmith_core.batches import Batch
 from oddsmith_core.jit import inline, kernel
 from oddsmith_core.ragged import Ragged
+from oddsmith_core.scored import put
 
 # Offset, length, version, checksum, attributes, last offset, first and latest timestamp, producer, count.
 _HEADER = struct.Struct(">qi4xbIhiqqq6xi")
+_header, _HEADER_BYTES = _HEADER.unpack_from, _HEADER.size
 _LENGTH_FROM, _CHECKED_FROM = 12, 21
 _CODEC, _BROKER_TIME, _TRANSACTIONAL, _CONTROL = 7, 8, 16, 32
 _DECODERS = {1: codec.gzip_decode, 2: codec.snappy_decode, 3: codec.lz4_decode, 4: codec.zstd_decode}
@@ -42,84 +44,108 @@ class Records(Batch):
 
     def items(self) -> Iterator[tuple[int, memoryview]]:
         """Each offset with its value, for topics of few large records."""
-        return ((offset, self.values.row(i).data) for i, offset in enumerate(self.offsets.tolist()))
+        values, starts = self.values.values.data, self.values.starts.tolist()
+        return ((offset, values[starts[i] : starts[i + 1]]) for i, offset in enumerate(self.offsets.tolist()))
+
+    @property
+    def cost(self) -> int:
+        """The work that they are, in bytes."""
+        return len(self.values.values) + _RECORD_COST * len(self.offsets)
 
 
-def unpack(data: bytes, start: int, aborted: Iterable[tuple[int, int]], most: int) -> tuple[Records, int]:
+def unpack(
+    data: bytes | memoryview, start: int, aborted: Iterable[tuple[int, int]], most: int
+) -> tuple[Records, int]:
     """The committed records of a fetch from offset `start` on, and the offset to fetch next.
 
     `aborted` has the producer and the first offset of each aborted transaction. Unpacking stops after the
     batch that takes it past `most` bytes, however well they were compressed.
     """
-    view, at, position, size = memoryview(data), 0, start, 0
+    view, at, position, size = memoryview(data).toreadonly(), 0, start, 0
     upcoming = sorted(aborted, key=lambda transaction: -transaction[1])
     aborting: set[int] = set()
-    bodies: list[bytes | memoryview] = []
-    batches: list[tuple[int, int, int, int]] = []
-    while at + _HEADER.size <= len(view) and size < most:
-        base, length, version, crc, flags, last, first_time, time, producer, count = _HEADER.unpack_from(
-            view, at
-        )
+    inflated: list[bytes] = []
+    """The bodies of compressed batches, which are placed behind the data."""
+    batches: list[int] = []
+    whole = behind = len(view)
+    while at + _HEADER_BYTES <= whole and size < most:
+        base, length, version, crc, flags, last, first_time, time, producer, count = _header(view, at)
         if version != 2:
             raise UnsupportedForMessageFormatError(f"offset {base} was written before Kafka 0.11")
-        end = at + _LENGTH_FROM + length
-        if end > len(view):
+        body, end = at + _HEADER_BYTES, at + _LENGTH_FROM + length
+        if end > whole:
             break  # The broker cuts the last batch off at the size that was asked for.
-        if end < at + _HEADER.size or crc32c(view[at + _CHECKED_FROM : end]) != crc:
+        if end < body or crc32c(view[at + _CHECKED_FROM : end]) != crc:
             raise CorruptRecordException(f"the batch at offset {base} fails its checksum")
-        while upcoming and upcoming[-1][1] <= base + last:
+        at, position = end, base + last + 1
+        while upcoming and upcoming[-1][1] < position:
             aborting.add(upcoming.pop()[0])
         if flags & _CONTROL:
             aborting.discard(producer)
         elif count > 0 and not (flags & _TRANSACTIONAL and producer in aborting):
-            body = view[at + _HEADER.size : end]
-            bodies.append(_DECODERS[flags & _CODEC](body) if flags & _CODEC else body)
-            size += len(bodies[-1]) + _RECORD_COST * count
-            batches.append((base, count, *((time, 0) if flags & _BROKER_TIME else (first_time, 1))))
-        at, position = end, max(position, base + last + 1)
-    return _columns(bodies, np.array(batches, np.int64).reshape(-1, 4), start), position
-
-
-def _columns(bodies: list[bytes | memoryview], batches: np.ndarray, start: int) -> Records:
-    data = np.frombuffer(bytearray().join(bodies), np.uint8)
-    count = int(batches[:, 1].sum())
-    found = np.empty((6, min(count, len(data) // _SMALLEST_RECORD)), np.int64)
-    if found.shape[1] < count or not _locate(data, batches, found):
+            if flags & _CODEC:
+                inflated.append(_DECODERS[flags & _CODEC](view[body:end]))
+                body, end = behind, (behind := behind + len(inflated[-1]))
+            size += end - body + _RECORD_COST * count
+            batches += (
+                (body, end, base, count, time, 0)
+                if flags & _BROKER_TIME
+                else (body, end, base, count, first_time, 1)
+            )
+    bodies = np.frombuffer(b"".join([view, *inflated]) if inflated else view, np.uint8)
+    sound, found = _locate(bodies, np.array(batches, np.int64), start)
+    if not sound:
         raise CorruptRecordException(f"the records from offset {start} do not fit their batch")
-    offsets, timestamps, key_starts, key_sizes, starts, sizes = found[:, np.searchsorted(found[0], start) :]
-    keys, values = _cut(data, key_starts, key_sizes), _cut(data, starts, sizes)
-    return Records(offsets, timestamps, keys, values, key_sizes < 0, sizes < 0)
-
-
-def _cut(data: np.ndarray, starts: np.ndarray, sizes: np.ndarray) -> Ragged:
-    """Sees `data` as rows that are wanted and unwanted by turns, and takes the wanted ones."""
-    edges = np.column_stack([starts, starts + np.maximum(sizes, 0)]).reshape(-1)
-    return Ragged(edges, data)[np.arange(0, len(edges), 2)]
+    (key_starts, keys, keyless), (starts, values, tombstones) = _cut(bodies, found, 2), _cut(bodies, found, 4)
+    records = Records(
+        found[0], found[1], Ragged(key_starts, keys), Ragged(starts, values), keyless, tombstones
+    )
+    return records, max(start, position)
 
 
 @kernel
-def _locate(data: np.ndarray, batches: np.ndarray, found: np.ndarray) -> bool:
-    """Fills a column of `found` for each record: offset, timestamp, and start and size of key and value."""
-    at = row = 0
-    for batch in range(len(batches)):
-        for _ in range(batches[batch, 1]):
-            length, at = _varint(data, at)
-            if length < 0 or length > len(data) - at:
-                return False
+def _locate(data: np.ndarray, batches: np.ndarray, start: int) -> tuple[bool, np.ndarray]:
+    """Whether the records fit, and a column for each from `start` on: offset, timestamp, and start and size
+    of key and value.
+
+    A batch is six numbers: its start and end, first offset, count, time, and 1 if records add to that time.
+    """
+    table = batches.reshape(-1, 6)
+    found, row = np.empty((6, min(table[:, 3].sum(), len(data) // _SMALLEST_RECORD)), np.int64), 0
+    for batch in table:
+        at, body = batch[0], data[: batch[1]]
+        for _ in range(batch[3]):
+            length, at = _varint(body, at)
+            if length < 0 or length > len(body) - at or row == found.shape[1]:
+                return False, found
             end = at + length
-            time_delta, at = _varint(data, at + 1)
-            offset_delta, at = _varint(data, at)
-            found[0, row] = batches[batch, 0] + offset_delta
-            found[1, row] = batches[batch, 2] + batches[batch, 3] * time_delta
+            time_delta, at = _varint(body, at + 1)
+            offset_delta, at = _varint(body, at)
+            found[0, row], found[1, row] = batch[2] + offset_delta, batch[4] + batch[5] * time_delta
             for place in (2, 4):
-                size, at = _varint(data, at)
+                size, at = _varint(body, at)
                 if at > end or size > end - at:
-                    return False
+                    return False, found
                 found[place, row], found[place + 1, row] = at, size
                 at += max(size, 0)
             at = end
-            row += 1
-    return at == len(data)
+            row += found[0, row] >= start
+        if at != len(body):
+            return False, found
+    return True, np.ascontiguousarray(found[:, :row])
+
+
+@kernel
+def _cut(data: np.ndarray, found: np.ndarray, place: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The keys or the values side by side: their starts, their bytes, and which are null."""
+    sources, sizes = found[place], found[place + 1]
+    starts = np.zeros(len(sizes) + 1, np.int64)
+    for row, size in enumerate(sizes):
+        starts[row + 1] = starts[row] + max(size, 0)
+    cut = np.empty(starts[-1], np.uint8)
+    for row, source in enumerate(sources):
+        put(data, source, source + max(sizes[row], 0), cut, starts[row])
+    return starts, cut, sizes < 0
 
 
 @inline

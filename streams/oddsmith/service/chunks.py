@@ -56,8 +56,14 @@ def keys_of(location: Location) -> list[bytes]:
 
 def pieces(rows: Rows) -> Iterator[Rows]:
     """A batch in order, in pieces that each fit a record. There are none if it is empty."""
+    if sum(map(_bytes, vars(rows).values())) <= RECORD_BYTES:
+        return iter([rows] if len(rows) else [])
     sizes = sum(_row_bytes(column) for column in vars(rows).values())
     return (rows[run] for run in runs(np.full(len(rows), sizes), RECORD_BYTES))
+
+
+def _bytes(column: np.ndarray | Ragged) -> int:
+    return column.values.nbytes + column.starts.nbytes if isinstance(column, Ragged) else column.nbytes
 
 
 def _row_bytes(column: np.ndarray | Ragged) -> np.ndarray | int:

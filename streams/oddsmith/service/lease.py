@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 
@@ -16,7 +16,7 @@ from oddsmith.kafka.group import INTERRUPTIONS
 from oddsmith.kafka.log import Fetched, Log
 from oddsmith.kafka.tasks import together
 from oddsmith.kafka.topics import DEFAULT_MESSAGE_BYTES
-from oddsmith.kafka.transactions import TRANSACTION_SECONDS, Outbox, Writer
+from oddsmith.kafka.transactions import Outbox, Writer
 from oddsmith.service.formats import Checkpoint
 from oddsmith.service.layout import lost
 from oddsmith.service.state import Reading
@@ -49,6 +49,7 @@ class Lease:
         self._key = f"{role}.{log.partition.topic}.{log.partition.partition}".encode()
         self._committing: asyncio.Task[None] | None = None
         self._ahead: Fetched | None = None
+        self._fetched_at: float | None = None
 
     @classmethod
     @asynccontextmanager
@@ -74,31 +75,36 @@ class Lease:
                 await lease._finish()
 
     def seek(self, position: int) -> None:
-        self.log.position, self._ahead = position, None
+        self.log.position, self._ahead, self._fetched_at = position, None, None
 
-    async def turn(
-        self,
-        take: Callable[[Fetched], Work],
-        interval: float,
-        wait: float,
-        decode: Callable[[Fetched], Awaitable[Fetched]] | None = None,
-    ) -> None:
-        """Has the role's agent `take` one fetch, and commits the work while it fetches the next.
+    async def turn(self, take: Callable[[Fetched], Work], interval: float, wait: float) -> None:
+        """Fetches, has the role's agent `take` that, and commits the work."""
+        fetched = await self.fetch(interval, wait)
+        work = await self._worker.agents.run(self._role, lambda _: [take(fetched)], None, 0)
+        await self.conclude(fetched, work)
 
-        Turns are `interval` seconds apart unless there is a backlog, and at most about `wait` seconds more.
-        """
-        fetched, self._ahead = self._ahead or await self.log.fetch(0), None
-        started = time.monotonic()
-        if decode:
-            fetched = await decode(fetched)
-        work = await self._worker.agents.run(self._role, lambda: take(fetched))
+    async def fetch(self, interval: float, wait: float) -> Fetched:
+        """Fetches are `interval` seconds apart unless there is a backlog, and at most about `wait` more."""
+        fetched, self._ahead = self._ahead, None
+        if self._fetched_at is None:
+            fetched = fetched or await self.log.fetch(0)
+        else:
+            # Partitions keep to one beat, so that they are fetched and scored together.
+            beat = (self._fetched_at // interval + 1) * interval
+            fetched = await self._worker.rounds.fetch(self.log, beat, wait)
+        self._fetched_at = time.monotonic()
+        return fetched
+
+    async def conclude(self, fetched: Fetched, work: Work) -> None:
+        """Commits the work on a fetch. In a backlog it fetches the next meanwhile."""
         reading = Reading(self._role, self.log.position, fetched.stable)
-        # Partitions keep to one beat, so that each finds the processor's caches warm from the last.
-        beat = (started // interval + 1) * interval
-        async with together() as tasks:
-            tasks.create_task(self._fetch_ahead(0 if reading.lag else beat, wait))
+        if reading.lag:
+            async with together() as tasks:
+                tasks.create_task(self._fetch_ahead())
+                await self.commit(work)
+        else:
             await self.commit(work)
-            self._worker.state.note_reading(self.log.partition, reading)
+        self._worker.state.note_reading(self.log.partition, reading)
 
     async def commit(self, work: Work) -> None:
         if work.checkpoint or work.outbox.messages:
@@ -107,11 +113,11 @@ class Lease:
             await asyncio.shield(self._committing)
             await self._trim(work.trims)
 
-    async def _fetch_ahead(self, when: float, wait: float) -> None:
-        await asyncio.sleep(max(0, when - time.monotonic()))
+    async def _fetch_ahead(self) -> None:
+        self._fetched_at = None
         # A missing offset is left for the next turn to find, so that it cannot cut a commit short.
         with suppress(OffsetOutOfRangeError):
-            self._ahead = await self.log.fetch(wait)
+            self._ahead = await self.log.fetch(0)
 
     async def _commit(self, work: Work) -> None:
         layout, checkpoint = self._worker.layout, work.checkpoint
@@ -119,13 +125,11 @@ class Lease:
         if checkpoint:
             work.outbox.add(layout.checkpoints, wire.encode(checkpoint), self._key)
         entries = work.outbox.split_off(layout.catalog)
-        async with asyncio.timeout(TRANSACTION_SECONDS):
-            await self._writer.begin()
-            await self._writer.send(work.outbox)
-            # 2. The catalog comes last: while a transaction is open there, no worker would see a pin.
-            await self._writer.send(entries)
-            # 3. This fails if another process has taken the partition since.
-            await self._writer.commit()
+        await self._writer.send(work.outbox)
+        # 2. The catalog comes last: while a transaction is open there, no worker would see a pin.
+        await self._writer.send(entries)
+        # 3. This fails if another process has taken the partition since.
+        await self._writer.commit()
         # 4. Only now has anything happened.
         if checkpoint:
             self.checkpoint = checkpoint

@@ -6,8 +6,9 @@ import logging
 import signal
 import socket
 import sys
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from aiokafka import TopicPartition
@@ -18,6 +19,7 @@ from oddsmith.kafka.group import Group
 from oddsmith.kafka.tasks import abandonable, heed_cancellation, together
 from oddsmith.kinds import Address
 from oddsmith.service.creation import establish
+from oddsmith.service.desk import Desk
 from oddsmith.service.http import server
 from oddsmith.service.joining import join_partition
 from oddsmith.service.saving import save_shard
@@ -92,15 +94,12 @@ async def _compile(worker: Worker) -> None:
 
 def _group(worker: Worker, role: str) -> Group:
     settings, layout = worker.settings, worker.layout
-    works = {
-        "scorer": {
-            settings.events_topic: score_partition,
-            settings.labels_topic: score_partition,
-            layout.counts: save_shard,
-        },
-        "joiner": {layout.observations: join_partition},
-        "trainer": {layout.examples.topic: train},
-    }[role]
+    works: dict[str, Callable[[Worker, TopicPartition], Awaitable[None]]]
+    if role == "scorer":
+        score = partial(score_partition, Desk(worker))
+        works = {settings.events_topic: score, settings.labels_topic: score, layout.counts: save_shard}
+    else:
+        works = {layout.observations: join_partition} if role == "joiner" else {layout.examples.topic: train}
 
     async def work(partition: TopicPartition) -> None:
         await works[partition.topic](worker, partition)

@@ -13,7 +13,6 @@ from oddsmith.service.formats import Published
 from oddsmith.service.watch import quality
 from oddsmith.service.watch.history import Histogram, History
 from oddsmith_core.batches import Joined, Rejection
-from oddsmith_core.scorer import Scored
 
 RECENT_SECONDS = 3600.0
 _ACTIVE_SECONDS = 10.0
@@ -118,7 +117,7 @@ class State:
             reading = replace(reading, caught_up_at=self.reading[partition].caught_up_at)
         self.reading[partition] = reading
 
-    def scored(self, scored: Scored, timestamps: np.ndarray, stale: bool) -> None:
+    def scored(self, timestamps: np.ndarray, stale: bool) -> None:
         """`timestamps` are those of the events' records, in seconds."""
         self.events_scored += len(timestamps)
         self.events_stale += len(timestamps) * stale

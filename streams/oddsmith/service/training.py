@@ -20,12 +20,13 @@ from oddsmith_core.trainer import Trainer, Verdict
 
 logger = logging.getLogger(__name__)
 
-_COMMIT_SECONDS, _POLL_SECONDS = 0.5, 2.0
+_READ_SECONDS, _POLL_SECONDS = 0.5, 2.0
 _PATIENCE_SECONDS = 3600.0
 _BACKLOG_SECONDS = 60.0
 """A retrain waits this long for a backlog of examples to be read."""
 _PAUSE_SECONDS, _GATHER_SECONDS = 3.0, 15.0
-_TRIM_SECONDS = 30.0
+_SAVE_SECONDS = 30.0
+"""Between checkpoints. A restart reads the whole window again anyway."""
 
 
 async def train(worker: Worker, partition: TopicPartition) -> None:
@@ -59,15 +60,15 @@ class _Training:
         self._checkpoint = lease.checkpoint or Checkpoint(0)
         verdicts = worker.catalog.verdicts
         self._last = verdicts[max(verdicts)] if verdicts else None
-        self._added, self._added_at = -1, 0.0
+        self._position, self._added, self._added_at = self._checkpoint.oldest, -1, 0.0
         self._trainable_at: float | None = None
-        self._caught_up_at = self._trimmed_at = time.time()
+        self._caught_up_at = self._saved_at = time.time()
         self._settled = False
 
     async def run(self) -> None:
         self._lease.seek(self._checkpoint.oldest)
         while True:
-            await self._lease.turn(self._take, _COMMIT_SECONDS, _POLL_SECONDS)
+            await self._lease.turn(self._take, _READ_SECONDS, _POLL_SECONDS)
             now, last, gap = time.time(), self._last, self._worker.config.retrain_every
             # After a restart the whole window looks new to the trainer.
             rested = not last or (self._added > last.position and now - last.time >= gap)
@@ -75,7 +76,7 @@ class _Training:
                 self._trainable_at = self._trainable_at or now
                 if last or now >= first_retrain_at(self._trainable_at, self._added_at, gap):
                     await self._retrain(now)
-                    self._lease.seek(self._checkpoint.position)
+                    self._lease.seek(self._position)
 
     def _take(self, fetched: Fetched) -> Work:
         work, trainer, now = Work(), self._trainer, time.time()
@@ -88,11 +89,13 @@ class _Training:
         self._settled = restored and not 0 < now - self._caught_up_at < _BACKLOG_SECONDS
         if len(fetched.records) or self._worker.state.trainer is None:
             self._worker.state.trainer = trainer.status()
+        self._position, partition = fetched.position, self._lease.log.partition
         if fetched.position > self._checkpoint.position:
-            oldest = min(max(trainer.oldest, self._checkpoint.oldest), fetched.position)
-            work.checkpoint = self._checkpoint = Checkpoint(fetched.position, oldest=oldest)
-            if now - self._trimmed_at > _TRIM_SECONDS:
-                work.trims, self._trimmed_at = {self._lease.log.partition: oldest}, now
+            self._worker.groups["trainer"].show(partition, fetched.position)
+            if now - self._saved_at > _SAVE_SECONDS:
+                oldest = min(max(trainer.oldest, self._checkpoint.oldest), fetched.position)
+                work.checkpoint = self._checkpoint = Checkpoint(fetched.position, oldest=oldest)
+                work.trims, self._saved_at = {partition: oldest}, now
         return work
 
     async def _retrain(self, now: float) -> None:

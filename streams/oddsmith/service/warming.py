@@ -6,8 +6,9 @@ import numpy as np
 import orjson
 from numba.core import event
 
-from oddsmith.kafka.packing import Packed, Rows
+from oddsmith.kafka.packing import Rows, pack_rows
 from oddsmith.kafka.records import unpack
+from oddsmith.kafka.topics import DEFAULT_MESSAGE_BYTES
 from oddsmith.settings import Settings
 from oddsmith_core.batches import CountUpdates
 from oddsmith_core.config import Config, Schema
@@ -61,9 +62,8 @@ def _rehearse(settings: Settings) -> None:
     replay.joiner.snapshot()
     replay.finish()
 
-    packed = Packed.of_rows(Rows(values, np.zeros(_EVENTS, np.bool_), values), transactional=False)
-    packed._set_producer_state(0, 0, 0)
-    records, _ = unpack(bytes(packed._build()), 0, (), len(values.values))
+    (packed,) = pack_rows(Rows(values, np.zeros(_EVENTS, np.bool_), values), DEFAULT_MESSAGE_BYTES)
+    records, _ = unpack(b"".join(packed.sealed(0, 0, 0, transactional=False).pieces), 0, (), packed.size)
     read, _ = replay.reader.events(records.values, records.keys, "", records.offsets)
     replay.reader.labels(records.values, records.keys, Progress().stamp(times, 0.0))
     for stale in (False, True):

@@ -3,6 +3,7 @@
 from aiokafka.admin import AIOKafkaAdminClient
 
 from oddsmith.kafka.group import Group
+from oddsmith.kafka.log import Rounds
 from oddsmith.service.agents import Agents
 from oddsmith.service.avro.registry import Registry
 from oddsmith.service.creation import Site
@@ -23,6 +24,7 @@ class Worker:
         self.state = State(lambda: self.catalog.calibrated_by_audits)
         self.registry = Registry(url) if (url := self.settings.schema_registry) else None
         self.agents = Agents(self.settings.name, self.roles)
+        self.rounds = Rounds()
         self.groups: dict[str, Group] = {}
         self.serving = Serving(site) if "scorer" in self.roles else None
         if self.serving:

@@ -22,11 +22,9 @@ SETTINGS = {
 }
 SETTINGS |= {"retrain_every": "5s"}
 WITHOUT_TRANSACTIONS = altered("""
-    import asyncio
     from oddsmith.kafka.transactions import Writer
     start = Writer.__init__
     Writer.__init__ = lambda self, settings, _, *sizes: start(self, settings, None, *sizes)
-    Writer.begin = Writer.commit = lambda self: asyncio.sleep(0)
 """)
 FAULTS = ("kill", "freeze", "wipe", "add", "kill_trainer", "remove", "restart_broker", "stop_cluster")
 _SECONDS_A_FAULT = 6
