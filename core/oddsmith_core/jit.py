@@ -4,11 +4,13 @@ import hashlib
 import inspect
 import sys
 from collections.abc import Callable
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -29,10 +31,38 @@ def intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _compile(function: Function, **options: Any) -> Function:
-    compiled = numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function)
-    # numba only watches a kernel's own file, and would keep stale code after a callee's file changed.
-    compiled._cache._cache_file._source_stamp = _stamp(function.__module__)
+    compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
+    compiled._cache = _Cache(function)
     return cast(Function, compiled)
+
+
+class _Cache:
+    """numba's cache on disk, opened only for the functions that are called."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._opened, name)
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # numba would first import all of its compiler, and SciPy. Compiled code needs only the allocator.
+        rtsys.initialize(context)
+        return self._opened._load_overload(signature, context)
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        # Nor does it need the globals of numba's own functions, whose modules would be imported for them.
+        for environment in result._find_referenced_environments():
+            if environment.globals["__name__"].startswith("numba.") and not environment.consts:
+                del environment._memo[environment.env_name]
+        self._opened.save_overload(signature, result)
+
+    @cached_property
+    def _opened(self) -> FunctionCache:
+        opened = FunctionCache(self._function)
+        # numba only watches a kernel's own file, and would keep stale code after a callee's file changed.
+        opened._cache_file._source_stamp = _stamp(self._function.__module__)
+        return opened
 
 
 @cache
