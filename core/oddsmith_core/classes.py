@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from oddsmith_core.batches import NO_LABEL
 
+AUDIT_FIELD = "audit"
 USUAL = ("0", "1")
 _USUAL_SPELLINGS = {
     **dict.fromkeys(("0", "-1", "false", "no", "ham"), 0),
@@ -22,6 +23,15 @@ def spelling(label: object) -> str:
     text = "" if label is None else str(label).strip().casefold()
     whole = _WHOLE_NUMBER.fullmatch(text)
     return whole[1] if whole else text
+
+
+def is_audit(value: object) -> bool:
+    """Whether the value of a record's `AUDIT_FIELD` says that its label is from a random sample.
+
+    >>> is_audit(True), is_audit(" Yes"), is_audit("1.0"), is_audit(0)
+    (True, True, True, False)
+    """
+    return spelling(value) in ("true", "1", "yes")
 
 
 class Classes:

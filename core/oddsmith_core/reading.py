@@ -9,11 +9,12 @@ from typing import TypeVar
 import numpy as np
 
 from oddsmith_core.batches import NO_LABEL, Events, Labels, Rejection
-from oddsmith_core.classes import Classes, spelling
+from oddsmith_core.classes import AUDIT_FIELD, Classes, is_audit
 from oddsmith_core.config import Schema
 from oddsmith_core.features import limits, marks
 from oddsmith_core.features.mail.carriers import CARRIERS, messages_in
 from oddsmith_core.features.mail.layout import MailLayout
+from oddsmith_core.features.packed import Header
 from oddsmith_core.features.rows import SeenGroups, side_by_side, tidy
 from oddsmith_core.features.scan import NULL, TYPE, Scan, Scanner
 from oddsmith_core.keys import VALUE_BITS, field_hash
@@ -23,10 +24,9 @@ REJECTION_KINDS = ("bad_json", "too_large", "too_deep", "bad_mail", "bad_weight"
 
 AnyBatch = TypeVar("AnyBatch", Events, Labels)
 
-_AUDIT = "audit"
 _MOST_WEIGHT = 1e12
-_SLICE_BYTES = 1 << 20
-"""Records are read this much at a time, which bounds the working memory and keeps it in the cache."""
+_SLICE_BYTES = 4 << 20
+"""Records are read this much at a time, which bounds the working memory."""
 
 
 class Reader:
@@ -41,16 +41,19 @@ class Reader:
         self.schema = schema
         self.names: dict[int, str] = {}
         """The dotted name of each group that was met, up to `limits.NAMES` of them."""
+        self.header: Header | None = None
+        """Assign a table's, and events are read as its packed rows."""
         self._classes = Classes(schema.classes)
         self.classes = self._classes.names
         self._default_label = self._classes.parse(schema.default_label)
         self._seen = SeenGroups()
-        self._copied = [schema.id_field, *(name for name in dict.fromkeys(schema.passed) if name != "id")]
-        of_labels = [schema.id_field, schema.label_field, _AUDIT]
+        copied = [schema.id_field, *(name for name in dict.fromkeys(schema.passed) if name != "id")]
+        of_labels = [schema.id_field, schema.label_field, AUDIT_FIELD]
         read = [*of_labels, *([schema.weight_field] if schema.weight_field else [])]
         hidden = {*read, schema.time_field, schema.label_time_field, *schema.ignored}
         carriers = [name for name in CARRIERS if name not in hidden]
-        self._event_scanner = Scanner([*read, *self._copied, *carriers], hidden, opaque=carriers)
+        self._event_scanner = Scanner([*read, *copied, *carriers], hidden, opaque=carriers)
+        self._heads = marks.Heads(copied, self._event_scanner.slots)
         self._carrier_slots = {name: self._event_scanner.slots[name] for name in carriers}
         self._mail = MailLayout(schema.ignored)
         self._label_scanner = Scanner(of_labels, only_marks=True)
@@ -60,8 +63,11 @@ class Reader:
     ) -> tuple[Events, list[Rejection]]:
         """Read events. One with no id takes its key, or with an empty key `origin:offset`.
 
+        With a row of numbers for each offset, such as a partition and an offset, colons part them all.
         An event whose own label is unreadable is in both results.
         """
+        if len(values.values) <= _SLICE_BYTES:
+            return self._events(values, keys, origin, offsets)
         offsets = np.arange(len(values)) if offsets is None else offsets
         parts, rejections = [], []
         for rows in _slices(values):
@@ -79,14 +85,15 @@ class Reader:
         tombstones = values.lengths == 0
         refused = {each.index: each for each in scan.rejections if not tombstones[each.index]}
 
-        id_marks = scan.marks[:, scanner.slots[self.schema.id_field]]
-        ids, _ = _ids(scan.cells.text, id_marks, keys, "", np.zeros(len(values), np.int64))
-        unnamed = ~marks.present(id_marks) & (True if keys is None else keys.lengths == 0)
-        _refuse(refused, unnamed, "no_id", f"the label has no {self.schema.id_field!r} field and no key")
+        id_marks = scan.marks[scanner.slots[self.schema.id_field]]
+        ids, stand_ins = marks.ids(scan.text, id_marks, keys, "", None)
+        if stand_ins is not None:
+            unnamed = ~marks.present(id_marks) & (True if keys is None else keys.lengths == 0)
+            _refuse(refused, unnamed, "no_id", f"the label has no {self.schema.id_field!r} field and no key")
 
         labels, audited, unreadable = self._labels_in(scan, scanner)
         refused = {each.index: each for each in unreadable} | refused
-        withdrawn = tombstones | (scan.marks[:, scanner.slots[self.schema.label_field], TYPE] == NULL)
+        withdrawn = tombstones | (scan.marks[scanner.slots[self.schema.label_field], :, TYPE] == NULL)
         silent = (labels == NO_LABEL) & ~withdrawn
         labels[silent] = self._default_label
         if self._default_label == NO_LABEL:
@@ -100,16 +107,18 @@ class Reader:
 
     def describe(self, value: bytes) -> dict[int, tuple[str, str]]:
         """For each key of one event, its field and its text. Empty if the event is unreadable. Slow."""
-        scan, messages, refused = self._scan(Ragged.from_bytes([value]))
+        _, messages, refused = self._scan(Ragged.from_bytes([value]))
         if refused:
             return {}
         described = self._mail.describe(messages[0]) if messages else {}
         if self.schema.format == "rfc822" or described is None:
             return described or {}
+        if self.header:
+            value = self.header.to_json(Ragged.from_bytes([value])).values.tobytes()
         # The scan keeps only the hash of a name.
         fields = json.loads(value, object_pairs_hook=tuple, parse_int=str, parse_float=str)
         names = {field_hash(name) >> 40: name for name in _dotted_names(fields, "")}
-        found = scan.cells.texts().items()
+        found = self._event_scanner.cells(value).texts().items()
         return described | {key: (names[key >> VALUE_BITS + 2], text) for key, (_, text) in found}
 
     def _scan(self, values: Ragged) -> tuple[Scan, dict[int, bytes], dict[int, Rejection]]:
@@ -117,25 +126,26 @@ class Reader:
         if self.schema.format == "rfc822":
             no_fields = self._event_scanner.scan(Ragged.from_bytes([b"{}"] * len(values)))
             return no_fields, dict(enumerate(values.to_bytes())), {}
-        scan = self._event_scanner.scan(values)
+        scan = self._event_scanner.scan(values, self.header)
         messages, unreadable = messages_in(scan, self._carrier_slots)
         return scan, messages, {each.index: each for each in (*unreadable, *scan.rejections)}
 
     def _events(
-        self, values: Ragged, keys: Ragged | None, origin: str, offsets: np.ndarray
+        self, values: Ragged, keys: Ragged | None, origin: str, offsets: np.ndarray | None
     ) -> tuple[Events, list[Rejection]]:
         scanner = self._event_scanner
         scan, messages, refused = self._scan(values)
-        features = scan.cells.keys()
+        features = scan.keys
         if messages:
             cells, too_large = self._mail.cells(messages, len(values))
             refused |= {each.index: each for each in too_large}
             features = side_by_side(features, cells.keys())
         features = tidy(features)
 
-        copied = scan.marks[:, [scanner.slots[name] for name in self._copied]]
-        ids, stand_ins = _ids(scan.cells.text, copied[:, 0], keys, origin, offsets)
-        heads = marks.heads(scan.cells.text, copied, self._copied, stand_ins)
+        ids, stand_ins = marks.ids(
+            scan.text, scan.marks[scanner.slots[self.schema.id_field]], keys, origin, offsets
+        )
+        heads = self._heads.write(scan, stand_ins)
         weights = self._weights(scan, refused)
         labels, audited, unreadable = self._labels_in(scan, scanner)
 
@@ -146,21 +156,21 @@ class Reader:
         return events, [rejections[index] for index in sorted(rejections)]
 
     def _labels_in(self, scan: Scan, scanner: Scanner) -> tuple[np.ndarray, np.ndarray, list[Rejection]]:
-        text, slots = scan.cells.text, scanner.slots
-        label_marks = scan.marks[:, slots[self.schema.label_field]]
+        text, slots = scan.text, scanner.slots
+        label_marks = scan.marks[slots[self.schema.label_field]]
         labels, errors = marks.choices(text, label_marks, self._classes.parse, NO_LABEL)
-        audited, _ = marks.choices(text, scan.marks[:, slots[_AUDIT]], _is_yes, 0)
+        audited, _ = marks.choices(text, scan.marks[slots[AUDIT_FIELD]], is_audit, 0)
         return labels, audited > 0, [Rejection(row, "bad_label", error) for row, error in errors.items()]
 
     def _weights(self, scan: Scan, refused: dict[int, Rejection]) -> np.ndarray:
-        weights = np.ones(len(scan.marks), np.float32)
+        weights = np.ones(len(scan.keys), np.float32)
         if name := self.schema.weight_field:
-            found = scan.marks[:, self._event_scanner.slots[name]]
-            numbers = marks.numbers(scan.cells.text, found)
+            found = scan.marks[self._event_scanner.slots[name]]
+            numbers = marks.numbers(scan.text, found)
             usable = (numbers >= 0) & (numbers <= _MOST_WEIGHT)
             weights[usable] = numbers[usable]
             for row in np.flatnonzero(marks.present(found) & ~usable).tolist():
-                given = marks.raw(scan.cells.text, found[row])[:60].decode(errors="replace")
+                given = marks.raw(scan.text, found[row])[:60].decode(errors="replace")
                 detail = f"the weight {given} in {name!r} is not a number from 0 to {_MOST_WEIGHT:g}"
                 refused.setdefault(row, Rejection(row, "bad_weight", detail))
         return weights
@@ -179,21 +189,8 @@ def _slices(values: Ragged) -> list[slice]:
     return [slice(first, last) for first, last in pairwise([0, *cuts.tolist(), len(values)])]
 
 
-def _ids(
-    text: np.ndarray, id_marks: np.ndarray, keys: Ragged | None, origin: str, offsets: np.ndarray
-) -> tuple[np.ndarray, Ragged]:
-    """Every record's id, and the JSON of each id that is not the record's own."""
-    missing = ~marks.present(id_marks)
-    ids, stand_ins = marks.stand_in_ids(missing, keys, origin, offsets)
-    return np.where(missing, ids, marks.own_ids(text, id_marks)), stand_ins
-
-
-def _is_yes(value: object) -> int:
-    return spelling(value) in ("true", "1", "yes")
-
-
 def _refuse(refused: dict[int, Rejection], rows: np.ndarray, kind: str, detail: str) -> None:
-    for row in np.flatnonzero(rows).tolist():
+    for row in rows.nonzero()[0].tolist():
         refused.setdefault(row, Rejection(row, kind, detail))
 
 

@@ -22,6 +22,7 @@ from oddsmith.kafka.topics import DEFAULT_MESSAGE_BYTES, Topic, ensure_topics, t
 from oddsmith.kafka.transactions import Outbox, Writer
 from oddsmith.settings import Settings
 from oddsmith_core.batches import NO_LABEL, Batch
+from oddsmith_core.classes import AUDIT_FIELD
 from oddsmith_core.features.marks import stand_in_ids
 from oddsmith_core.ragged import Ragged
 
@@ -165,7 +166,7 @@ def _label_values(labels: _Labels, quoted_ids: Ragged, classes: Sequence[str], s
     for code in present.tolist():
         name, audited = classes[code // 2], code % 2
         value = orjson.Fragment(name) if re.fullmatch(r"0|-?[1-9][0-9]{0,8}|true|false", name) else name
-        members = {settings.label_field: value} | ({parts.AUDIT_FIELD: True} if audited else {})
+        members = {settings.label_field: value} | ({AUDIT_FIELD: True} if audited else {})
         tails.append(b"," + orjson.dumps(members)[1:])
     head = f"{{{orjson.dumps(settings.id_field).decode()}:"
     return parts.to_ragged(

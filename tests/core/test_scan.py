@@ -10,10 +10,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from oddsmith_core.config import Schema
 from oddsmith_core.features import limits
 from oddsmith_core.features.cells import END, FIELD, START
 from oddsmith_core.features.scan import Scanner
 from oddsmith_core.keys import VALUE_BITS, field_hash
+from oddsmith_core.reading import Reader
 from tests.core.records import READER, batch, keys, refusal
 
 scalars = (
@@ -42,10 +44,10 @@ def leaves(value, name=None):
 
 @given(objects, st.booleans(), st.sampled_from([None, 2, "\t\r"]))
 def test_cells_are_the_leaves_under_their_dotted_names(event, escaped, indent):
-    scan = Scanner([]).scan(batch(json.dumps(event, ensure_ascii=escaped, indent=indent).encode()))
-    cells = scan.cells.table[: scan.cells.starts[-1]].tolist()
-    found = [(c[FIELD] % 2**64, scan.cells.text[c[START] : c[END]].tobytes().decode()) for c in cells]
-    assert scan.rejections == []
+    cells = Scanner([]).cells(json.dumps(event, ensure_ascii=escaped, indent=indent).encode())
+    found = [
+        (c[FIELD] % 2**64, cells.text[c[START] : c[END]].tobytes().decode()) for c in cells.table.tolist()
+    ]
     assert found == list(leaves(event))
 
 
@@ -59,6 +61,36 @@ def test_rows_are_distinct_grouped_described_and_independent_of_their_batch(even
         assert len(set(row.tolist())) == len(row)
         assert np.count_nonzero(np.diff(groups)) == max(len(set(groups.tolist())) - 1, 0)
         assert set(row.tolist()) == set(READER.describe(orjson.dumps(event)))
+
+
+names = st.sampled_from(["", "a", "b", "a.b", "a_long_name_one", "a_long_name_two"])
+alike = st.recursive(
+    st.integers(0, 2), lambda inner: st.lists(inner, max_size=2) | st.dictionaries(names, inner)
+)
+
+
+@given(st.lists(st.dictionaries(names, alike), max_size=8), st.sampled_from([":", ": "]))
+def test_a_name_that_comes_again_means_what_it_would_alone(events, colon):
+    reader = Reader(Schema(ignored=("a.b",), passed=("b",)))
+    records = [json.dumps(event, separators=(",", colon)).encode() for event in events * 2]
+    together, _ = reader.events(batch(*records), offsets=np.zeros(len(records), np.int64))
+    for i, record in enumerate(records):
+        alone, _ = reader.events(batch(record))
+        assert together.features.row(i).tolist() == alone.features.values.tolist()
+        assert together.heads.row(i).tobytes() == alone.heads.values.tobytes()
+
+
+@given(st.from_regex(r"-?(0|[1-9][0-9]{0,7})(\.[0-9]{1,6})?", fullmatch=True))
+def test_a_short_number_has_the_keys_of_its_long_spelling(number):
+    longer = number + ("" if "." in number else ".") + "0" * 9
+    assert keys(b'{"a":%b}' % number.encode()) == keys(b'{"a":%b}' % longer.encode())
+
+
+def test_a_position_may_name_its_partition():
+    apart, _ = READER.events(batch({}), origin="in:3", offsets=np.array([70]))
+    joint, _ = READER.events(batch({}, {}), origin="in", offsets=np.array([[1, 2], [3, 70]]))
+    assert joint.heads.to_bytes() == [b'{"id":"in:1:2"', b'{"id":"in:3:70"']
+    assert joint.ids[1] == apart.ids[0]
 
 
 def test_damaged_records_are_accepted_exactly_when_orjson_accepts_them():

@@ -8,7 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from oddsmith.errors import UserError
-from oddsmith.files import delimited
+from oddsmith.files import delimited, open_rows
+from oddsmith.settings import Settings
+from oddsmith_core.config import Schema
+from oddsmith_core.reading import Reader
 from tests.files.reading import Row, read
 
 HEADER = "id,time,city,price,label\n"
@@ -121,3 +124,23 @@ def test_any_text_comes_through_whole(tmp_path_factory, texts):
     path = tmp_path_factory.getbasetemp() / "any.csv"
     path.write_bytes(content.getvalue().encode())
     assert [row.event["text"] for row in read(path)] == texts
+
+
+@pytest.mark.parametrize("before", [3, 3000])
+def test_a_long_row_is_read_wherever_it_lies(saved, monkeypatch, before):
+    for name, size in (("BLOCK", 8192), ("_SAMPLE_BYTES", 512), ("_COLUMN_BYTES", 1)):
+        monkeypatch.setattr(delimited, name, size)
+    texts = [*(f"t{n}" for n in range(before)), "x" * 5000, "last"]
+    rows = read(saved("text,label\n" + "".join(f"{text},1\n" for text in texts)))
+    assert [row.event["text"] for row in rows] == texts
+    with pytest.raises(UserError, match="has a row of more than"):
+        read(saved("text,label\n" + "a,1\n" * before + "x" * 20_000 + ",1\n"))
+
+
+def test_audit_is_spelled_as_in_the_service(saved):
+    spellings = ["true", "YES", "1", "1.0", "+1", "0", "", "no"]
+    path = saved("label,audit\n" + "".join(f"1,{each}\n" for each in spellings))
+    with open_rows(path, Settings()) as source:
+        (rows,) = source
+    assert rows.audited.tolist() == [True] * 5 + [False] * 3
+    assert Reader(Schema()).events(rows.events)[0].audited.tolist() == rows.audited.tolist()

@@ -1,4 +1,5 @@
 import gzip
+import json
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -7,7 +8,8 @@ import pyarrow.parquet
 import pytest
 
 from oddsmith.errors import UserError
-from oddsmith.files import parquet
+from oddsmith.files import open_rows, parquet
+from oddsmith.settings import Settings
 from tests.files.reading import Row, read
 
 
@@ -47,3 +49,12 @@ def test_many_batches_read_as_one(saved, monkeypatch):
 def test_a_cut_off_file_is_refused(saved):
     with pytest.raises(UserError, match="as Parquet"):
         read(saved(encoded(label=[0, 1])[:-10]))
+
+
+@pytest.mark.parametrize(("values", "stays_packed"), [([1.5, None], True), ([["x", "y"], []], False)])
+def test_only_a_flat_table_stays_packed(saved, values, stays_packed):
+    with open_rows(saved(encoded(a=values, label=[0, 1])), Settings(), packed=True) as source:
+        (rows,) = source
+    assert bool(source.header) == stays_packed
+    records = source.header.to_json(rows.events) if stays_packed else rows.events
+    assert json.loads(records.to_bytes()[0]) == {"a": values[0], "id": "1"}

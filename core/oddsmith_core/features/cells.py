@@ -6,12 +6,11 @@ import numpy as np
 
 from oddsmith_core.features import limits
 from oddsmith_core.features.alphabet import alphabet
-from oddsmith_core.features.memory import byte, helper
+from oddsmith_core.features.memory import bare_kernel, byte, helper
 from oddsmith_core.features.murmur import murmur
-from oddsmith_core.features.numbers import number_end, read_number, size_of
+from oddsmith_core.features.numbers import is_number, read_number, size_of
 from oddsmith_core.features.tokens import cut_links, cut_tags, cut_tokens, pattern_of
 from oddsmith_core.features.words import ITSELF, LENGTH, SHAPE, STEM, cut_words, emit, emit_word, has_words
-from oddsmith_core.jit import kernel
 from oddsmith_core.keys import SIZE, VALUE, make_key, mix
 from oddsmith_core.ragged import Ragged
 
@@ -69,11 +68,12 @@ def _worded(span: bytes, aspect: int) -> str:
 
 @helper
 def put_cell(table: np.ndarray, count: int, field: int, cut: int, start: int, end: int) -> int:
-    table[count, FIELD], table[count, CUT], table[count, START], table[count, END] = field, cut, start, end
+    row = U(count)
+    table[row, FIELD], table[row, CUT], table[row, START], table[row, END] = field, cut, start, end
     return count + 1
 
 
-@kernel
+@bare_kernel
 def _cut(
     text: np.ndarray,
     cell_starts: np.ndarray,
@@ -88,13 +88,13 @@ def _cut(
     while event < len(starts) - 1 and starts[event] + limits.FEATURES <= len(keys):
         room = keys[starts[event] : starts[event] + limits.FEATURES]
         cells = table[cell_starts[event] : cell_starts[event + 1]]
-        starts[event + 1] = starts[event] + _cut_event(text, cells, letters, room, spans)
+        starts[event + 1] = starts[event] + cut_event(text, cells, letters, room, spans)
         event += 1
     return event
 
 
-@helper
-def _cut_event(
+@bare_kernel
+def cut_event(
     text: np.ndarray, cells: np.ndarray, letters: np.ndarray, keys: np.ndarray, spans: np.ndarray
 ) -> int:
     count = 0
@@ -102,23 +102,30 @@ def _cut_event(
         field, cut, start, end = U(cells[i, FIELD]), cells[i, CUT], cells[i, START], cells[i, END]
         if count < len(spans):
             spans[count, 2] = i
-        # Room is kept for the value and the size of every later cell.
-        most = min(count + limits.TEXT_FEATURES, len(keys) - 2 * (len(cells) - i))
+        before = count
         if cut > NUMBER:
-            count = _cut_piece(text, start, end, field, cut, letters, keys[: max(most, count)], spans, count)
+            room = keys[: _room(len(keys), before, count, len(cells) - i)]
+            count = _cut_piece(text, start, end, field, cut, letters, room, spans, count)
             continue
-        numeric = cut == NUMBER or number_end(text, start, end) == end
+        numeric = cut == NUMBER or is_number(text, start, end)
         fingerprint, value = read_number(text, start, end, cut == STRING) if numeric else (U(0), np.nan)
         hashed = mix(fingerprint ^ field) if fingerprint else murmur(text, start, end, field)
         count = emit(keys, spans, count, make_key(field, np.int64(VALUE), hashed), start, end)
         if not np.isnan(value):
             count = emit(keys, spans, count, make_key(field, np.int64(SIZE), size_of(value)), start, end)
         elif has_words(text, start, end, letters):
-            count = cut_words(text, start, end, field, letters, keys[: max(most, count)], spans, count)
+            room = keys[: _room(len(keys), before, count, len(cells) - i)]
+            count = cut_words(text, start, end, field, letters, room, spans, count)
     return count
 
 
 @helper
+def _room(keys: int, before: int, count: int, cells: int) -> int:
+    """Where the keys of one text must end. Room is kept for the value and the size of each cell left."""
+    return max(count, min(before + limits.TEXT_FEATURES, keys - 2 * cells))
+
+
+@bare_kernel
 def _cut_piece(
     text: np.ndarray,
     start: int,

@@ -8,7 +8,11 @@ from numba import types
 
 from oddsmith_core.jit import Function, _compile, intrinsic
 
-PADDING = 16
+PADDING = WIDTH = 16
+"""`WIDTH` bytes are tested or copied at once. Every 64-bit processor has vectors that wide."""
+FIRST_BYTES = np.array([(1 << 8 * min(count, 8)) - 1 for count in range(WIDTH)], np.uint64)
+"""Masks that keep so many bytes of a `load`."""
+_LANE = ir.IntType(32)
 
 
 def helper(function: Function) -> Function:
@@ -20,6 +24,11 @@ def helper(function: Function) -> Function:
     template = compiled.get_call_template
     compiled.get_call_template = lambda args, names: template(tuple(map(types.unliteral, args)), names)
     return compiled
+
+
+def bare_kernel(function: Function) -> Function:
+    """Compile a kernel that allocates nothing, so it counts no references as it slices its arrays."""
+    return _compile(function, _nrt=False)
 
 
 def padded(data: np.ndarray, spare: int = 0) -> np.ndarray:
@@ -66,9 +75,53 @@ def store(_: Any, text: Any, at: Any, bits: Any) -> Any:
     return types.void(text, types.int64, types.uint64), generate
 
 
+@intrinsic
+def within(_: Any, text: Any, at: Any, low: Any, high: Any) -> Any:
+    """A bit for each of `WIDTH` bytes, the first lowest: whether it lies from `low` to `high`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = ir.VectorType(ir.IntType(8), WIDTH)
+
+        def spread(number: Any) -> Any:
+            first = builder.insert_element(vector(None), builder.trunc(number, vector.element), _LANE(0))
+            return builder.shuffle_vector(first, first, ir.VectorType(_LANE, WIDTH)(None))
+
+        bits = builder.load(_address(context, builder, signature, args, 8 * WIDTH), align=1)
+        above = builder.sub(builder.bitcast(bits, vector), spread(args[2]))
+        flags = builder.icmp_unsigned("<=", above, spread(builder.sub(args[3], args[2])))
+        return builder.zext(builder.bitcast(flags, ir.IntType(WIDTH)), ir.IntType(64))
+
+    return types.int64(text, types.int64, types.int64, types.int64), generate
+
+
+@intrinsic
+def first_of(_: Any, flags: Any) -> Any:
+    """The place of the lowest bit that is set, or 64."""
+    return types.int64(types.int64), lambda _, builder, __, args: builder.cttz(args[0], ir.IntType(1)(0))
+
+
+@helper
+def all_of(flags: int, count: int) -> bool:
+    """Whether `within` flagged the first `count` bytes, or all that it saw if those are fewer."""
+    return first_of(~flags) >= min(count, WIDTH)
+
+
+@helper
+def same(text: np.ndarray, at: int, other: int, length: int) -> bool:
+    """Whether two spans are equal. Reads no further than eight bytes past the first difference."""
+    while length > 8:
+        if load(text, at) != load(text, other):
+            return False
+        at, other, length = at + 8, other + 8, length - 8
+    return not (load(text, at) ^ load(text, other)) & FIRST_BYTES[np.uint64(length)]
+
+
 @helper
 def copy(source: np.ndarray, start: int, end: int, target: np.ndarray, at: int) -> int:
-    """Copy a span, and up to seven bytes more. Returns where the copy ends."""
-    for i in range(0, end - start, 8):
-        store(target, at + i, load(source, start + i))
-    return at + end - start
+    """Copy a span, and up to `WIDTH` bytes more. Returns where the copy ends."""
+    while True:
+        store(target, at, load(source, start))
+        store(target, at + 8, load(source, start + 8))
+        if end - start <= WIDTH:
+            return at + end - start
+        start, at = start + WIDTH, at + WIDTH

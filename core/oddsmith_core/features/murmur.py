@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from oddsmith_core.features.memory import helper, load
+from oddsmith_core.features.memory import FIRST_BYTES, helper, load
 from oddsmith_core.keys import mix
 
 U = np.uint64
 _C1, _C2 = U(0x87C37B91114253D5), U(0x4CF5AD432745937F)
-_FIRST_BYTES = np.array([(1 << 8 * min(count, 8)) - 1 for count in range(16)], U)
 
 
 @helper
@@ -27,8 +26,8 @@ def murmur(text: np.ndarray, start: int, end: int, seed: np.uint64) -> np.uint64
         h2 = (_rotate(h2, 31) + h1) * U(5) + U(0x38495AB5)
         at += 16
     # A missing part of the tail is zero, and zero leaves the state as it is: no branch is needed.
-    h1 ^= _rotate((load(text, at) & _FIRST_BYTES[end - at]) * _C1, 31) * _C2
-    h2 ^= _rotate((load(text, at + 8) & _FIRST_BYTES[max(end - at - 8, 0)]) * _C2, 33) * _C1
+    h1 ^= _rotate((load(text, at) & FIRST_BYTES[end - at]) * _C1, 31) * _C2
+    h2 ^= _rotate((load(text, at + 8) & FIRST_BYTES[max(end - at - 8, 0)]) * _C2, 33) * _C1
     h1 ^= U(end - start)
     h2 ^= U(end - start)
     h1 += h2

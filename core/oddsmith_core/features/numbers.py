@@ -1,12 +1,16 @@
 """Numbers, read exactly from their digits so that no spelling matters and no long id is rounded."""
 
-import numpy as np
+from typing import Any
 
-from oddsmith_core.features.memory import byte, helper
+import numpy as np
+from numba.cpython.unsafe import numbers
+
+from oddsmith_core.features.memory import FIRST_BYTES, WIDTH, all_of, byte, first_of, helper, load, within
 from oddsmith_core.keys import SIZE_ZERO, mix
 
 U = np.uint64
-MINUS, PLUS, POINT, ZERO, LETTER_E = b"-+.0e"
+MINUS, PLUS, POINT, ZERO, NINE, LETTER_E, CAPITAL_E = b"-+.09eE"
+_leading_zeros: Any = numbers.leading_zeros
 
 SMALLEST_SIZE = 2.0**-16
 """Anything nearer to zero, but not zero, is one step from it. So 1 is 65 steps from zero."""
@@ -26,9 +30,21 @@ def is_digit(code: int) -> bool:
 
 @helper
 def _after_digits(text: np.ndarray, at: int, end: int) -> int:
-    while at < end and is_digit(byte(text, at)):
-        at += 1
+    digits = WIDTH
+    while digits == WIDTH:
+        digits = min(first_of(~within(text, at, ZERO, NINE)), end - at)
+        at += digits
     return at
+
+
+@helper
+def is_number(text: np.ndarray, start: int, end: int) -> bool:
+    # One look at all its characters spares most text the many tests that follow.
+    exponents = within(text, start, LETTER_E, LETTER_E) | within(text, start, CAPITAL_E, CAPITAL_E)
+    return (
+        all_of(within(text, start, PLUS, NINE) | exponents, end - start)
+        and number_end(text, start, end) == end
+    )
 
 
 @helper
@@ -56,6 +72,12 @@ def read_number(text: np.ndarray, start: int, end: int, quoted: bool) -> tuple[n
     """
     negative = byte(text, start) == MINUS
     at = start + negative
+    others = ~within(text, at, ZERO, NINE)
+    whole = min(first_of(others), end - at)
+    if end - at <= 8 and (
+        whole == end - at or (byte(text, at + whole) == POINT and all_of(~others | 1 << whole, end - at))
+    ):
+        return _read_short(load(text, at), end - at, whole, negative)
     digits = U(0)
     count = zeros = power = fraction = 0
     while at < end and byte(text, at) | 0x20 != LETTER_E:
@@ -94,10 +116,26 @@ def read_number(text: np.ndarray, start: int, end: int, quoted: bool) -> tuple[n
 
 
 @helper
+def _read_short(bits: np.uint64, length: int, whole: int, negative: bool) -> tuple[np.uint64, float]:
+    """`read_number` with no loop, for eight bytes at most: `whole` digits, and maybe a point and more."""
+    bits = (bits & FIRST_BYTES[U(length)]) & U(0x0F0F0F0F0F0F0F0F)
+    bits = bits & FIRST_BYTES[U(whole)] | bits >> U(8) & ~FIRST_BYTES[U(whole)]
+    unused = np.int64(_leading_zeros(bits | U(1))) >> 3  # The zeros that end the number are among these.
+    bits <<= U(8 * unused)
+    # Neighbours are summed: digits to pairs, to fours, and to all eight.
+    bits = (bits * U(10) + (bits >> U(8))) & U(0x00FF00FF00FF00FF)
+    bits = (bits * U(100) + (bits >> U(16))) & U(0x0000FFFF0000FFFF)
+    digits = (bits * U(10_000) + (bits >> U(32))) & U(0xFFFFFFFF)
+    power = int(whole + unused - 8)
+    value = np.int64(digits) * _POWERS[U(max(power, 0))] / _POWERS[U(max(-power, 0))]
+    # Zero has one fingerprint and no sign. `mix` leaves it zero.
+    zero = digits == 0
+    return mix(digits) + U((2 * power + negative) * (1 - zero) + zero), (-value if negative else value) + 0.0
+
+
+@helper
 def size_of(value: float) -> np.uint64:
     """`SIZE_ZERO`, plus or minus four steps for each doubling."""
-    if value == 0:
-        return U(SIZE_ZERO)
     bits = np.float64(min(max(abs(value), SMALLEST_SIZE), _LARGEST_SIZE)).view(np.int64)
     steps = (bits >> 50) - _SMALLEST_STEP + 1  # a float's exponent and its first two binary places
-    return U(SIZE_ZERO + steps if value > 0 else SIZE_ZERO - steps)
+    return U(SIZE_ZERO + steps * ((value > 0) - (value < 0)))

@@ -15,10 +15,7 @@ _STAMPS = 1 << 14
 
 def tidy(rows: Ragged) -> Ragged:
     """Drop each row's repeats and put the keys of a group side by side. Reuses the memory of `rows`."""
-    longest = int(rows.lengths.max(initial=0))
-    places, lists = np.empty(8 * longest + 8, np.int32), np.empty((2, longest + 1), U)
-    numbers = np.empty((2, longest + 1), np.int64)
-    _tidy(rows.starts, rows.values, np.zeros(_STAMPS, np.int32), places, lists, numbers)
+    _tidy(rows.starts, rows.values)
     return Ragged(rows.starts, rows.values[: rows.starts[-1]])
 
 
@@ -61,15 +58,12 @@ def _admit(starts: np.ndarray, keys: np.ndarray, table: np.ndarray, found: np.nd
 
 
 @kernel
-def _tidy(
-    starts: np.ndarray,
-    keys: np.ndarray,
-    stamps: np.ndarray,
-    places: np.ndarray,
-    lists: np.ndarray,
-    numbers: np.ndarray,
-) -> None:
-    start = 0
+def _tidy(starts: np.ndarray, keys: np.ndarray) -> None:
+    longest = start = 0
+    for row in range(1, len(starts)):
+        longest = max(longest, starts[row] - starts[row - 1])
+    places, lists = np.empty(8 * longest + 8, np.int32), np.empty((2, longest + 1), U)
+    stamps, numbers = np.zeros(_STAMPS, np.int32), np.empty((2, longest + 1), np.int64)
     for row in range(1, len(starts)):
         source, target = keys[start : starts[row]], keys[starts[row - 1] :]
         start = starts[row]
@@ -99,15 +93,15 @@ def _regroup(
     ends: np.ndarray,
 ) -> int:
     """A counting sort of the distinct keys, by their groups' first appearance."""
-    mask = _clear(places, len(source))
+    mask = clear(places, len(source))
     count = 0
     for key in source:
-        count += _intern(places, mask, distinct, count, key) == count
-    mask = _clear(places, count)
+        count += intern(places, mask, distinct, count, key) == count
+    mask = clear(places, count)
     kinds = 0
     for i in range(count):
         ends[kinds] = 0
-        owners[i] = _intern(places, mask, groups, kinds, U(group_of(distinct[i])))
+        owners[i] = intern(places, mask, groups, kinds, U(group_of(distinct[i])))
         kinds += owners[i] == kinds
         ends[owners[i]] += 1
     for kind in range(1, kinds):
@@ -119,7 +113,7 @@ def _regroup(
 
 
 @helper
-def _clear(places: np.ndarray, count: int) -> np.uint64:
+def clear(places: np.ndarray, count: int) -> np.uint64:
     size = 8
     while size < 4 * count:
         size *= 2
@@ -129,7 +123,7 @@ def _clear(places: np.ndarray, count: int) -> np.uint64:
 
 
 @helper
-def _intern(places: np.ndarray, mask: np.uint64, items: np.ndarray, count: int, item: np.uint64) -> int:
+def intern(places: np.ndarray, mask: np.uint64, items: np.ndarray, count: int, item: np.uint64) -> int:
     """The index of an item among the first `count`. A new one is added as number `count`."""
     place = item * _SPREAD >> U(40) & mask
     while places[place] >= 0 and items[U(places[place])] != item:

@@ -3,6 +3,11 @@
 Each value becomes a cell under its dotted name. A field with a *role* (the id, the label, a passed field)
 is also *marked*: its place is noted in a slot of its own. While a record is read, a zero stands after its
 last byte. That is valid nowhere in JSON, so no loop needs to test for the end.
+
+Records mostly repeat their names in one order. So the name that last followed each field is kept as its
+*sequel*, and where the same bytes come again they need not be read.
+
+A table's packed rows give the cells and marks that their JSON would.
 """
 
 from collections.abc import Collection, Iterable
@@ -12,12 +17,13 @@ import numpy as np
 
 from oddsmith_core.batches import Rejection
 from oddsmith_core.features import limits
-from oddsmith_core.features.cells import CELL_COLUMNS, NUMBER, STRING, Cells, put_cell
-from oddsmith_core.features.memory import PADDING, byte, copy, helper, load, padded
+from oddsmith_core.features.alphabet import alphabet
+from oddsmith_core.features.cells import CELL_COLUMNS, CUT, NUMBER, STRING, Cells, cut_event, put_cell
+from oddsmith_core.features.memory import PADDING, bare_kernel, byte, copy, helper, load, padded, same
 from oddsmith_core.features.murmur import murmur
-from oddsmith_core.features.numbers import number_end
-from oddsmith_core.features.strings import QUOTE, read_string
-from oddsmith_core.jit import kernel
+from oddsmith_core.features.numbers import NINE, number_end
+from oddsmith_core.features.packed import Header, read_cell, write_cell
+from oddsmith_core.features.strings import MOST_ESCAPED, QUOTE, read_string
 from oddsmith_core.keys import field_hash
 from oddsmith_core.ragged import Ragged
 
@@ -43,15 +49,21 @@ _HIDDEN, _HIDDEN_INSIDE, _SLOT_SHIFT = 1, 2, 2
 _OPEN_OBJECT, _CLOSE_OBJECT, _OPEN_LIST, _COMMA, _COLON, _DOT = b"{}[,:."
 _TRUE, _FALSE, _NULL = (U(int.from_bytes(word, "little")) for word in (b"true", b"false", b"null"))
 _FOUR_BYTES, _FIVE_BYTES = U(2**32 - 1), U(2**40 - 1)
+_SEQUELS = 1024
+_PLACE, _LENGTH, _CONTEXT, _FIELD, _ROLE = range(5)
+"""A sequel's columns: the span from its name to its value, the object it was in, and what the name means."""
+_NO_FIELDS = np.zeros(0, np.int64)
 
 
 @dataclass(frozen=True)
 class Scan:
-    """What was found in some records. A refused record has no cells, and no marks."""
+    """What was found in some records. A refused record has no keys, and no marks."""
 
-    cells: Cells
+    text: np.ndarray
+    keys: Ragged
+    """In the order of each record's cells, repeats included."""
     marks: np.ndarray
-    """int64, shape (records, slots, 5)."""
+    """int64, shape (slots, records, 5). Their spans are of `text`."""
     rejections: list[Rejection]
 
 
@@ -59,7 +71,7 @@ class Scanner:
     """Finds cells, and marks the fields in `marked`.
 
     Nothing in or under a `hidden` field becomes a cell. An `opaque` field gives none itself, but fields
-    under it do. With `only_marks` there are no cells at all.
+    under it do. With `only_marks` there are no cells at all. For one thread.
     """
 
     def __init__(
@@ -80,48 +92,104 @@ class Scanner:
             while self._roles[place, 1]:
                 place = (place + 1) % len(self._roles)
             self._roles[place] = U(field_hash(name)).view(np.int64), role
-
-    def scan(self, records: Ragged) -> Scan:
-        count, size = len(records), len(records.values)
-        text = padded(records.values, spare=size + PADDING)
-        table = np.empty((min(size // 2, count * limits.VALUES) + 1, CELL_COLUMNS), np.int64)
-        marks = np.zeros((count, len(self.slots), 5), np.int64)
-        starts, faults = np.zeros(count + 1, np.int64), np.zeros((count, 2), np.int64)
-        path, stack = (
+        # Each record's cells are cut at once, so that one small table serves all and stays in the cache.
+        self._scratch = (
+            np.empty((limits.VALUES, CELL_COLUMNS), np.int64),
+            np.empty((0, 4), np.int64),
             np.empty(limits.NAME_BYTES + 2 * PADDING, np.uint8),
             np.empty((limits.DEPTH, 5), np.int64),
+            np.empty((_SEQUELS, 5), np.int64),
         )
-        bounds = np.array(records.starts, np.int64)
-        _scan(text, bounds, self._roles, self._root, path, stack, table, starts, marks, faults)
+
+    def scan(self, records: Ragged, header: Header | None = None) -> Scan:
+        """With a header, the records are packed rows."""
+        count, size = len(records), len(records.values)
+        fields, growth = (_NO_FIELDS, 1) if header is None else (header.fields, MOST_ESCAPED)
+        text = padded(records.values, spare=growth * size + PADDING)
+        marks, faults = np.zeros((len(self.slots), count, 5), np.int64), np.zeros((count, 2), np.int64)
+        starts, keys = np.zeros(count + 1, np.int64), np.empty(size // 4 + limits.FEATURES, U)
+        given = text, records.starts, fields, self._roles, self._root, alphabet()
+        done = 0
+        while (done := _scan(*given, *self._scratch, marks, faults, starts, keys, done)) < count:
+            keys = np.concatenate([keys, np.empty_like(keys)])
         rejections = []
-        for index in np.flatnonzero(faults[:, 0]).tolist():
-            marks[index] = 0
+        for index in faults[:, 0].nonzero()[0].tolist():
+            marks[:, index] = 0
             kind, detail = _FAULTS[faults[index, 0]]
             rejections.append(Rejection(index, kind, detail.format(at=faults[index, 1])))
-        return Scan(Cells(text, starts, table), marks, rejections)
+        return Scan(text, Ragged(starts, keys[: starts[-1]]), marks, rejections)
+
+    def cells(self, record: bytes) -> Cells:
+        """The cells of one readable JSON record."""
+        table = self._scratch[0]
+        table[:, CUT] = 0
+        text, count = self.scan(Ragged.from_bytes([record])).text, np.count_nonzero(table[:, CUT])
+        return Cells(text, np.array([0, count]), table[:count].copy())
 
 
-@kernel
+@bare_kernel
 def _scan(
     text: np.ndarray,
     bounds: np.ndarray,
+    fields: np.ndarray,
     roles: np.ndarray,
     root: int,
+    letters: np.ndarray,
+    table: np.ndarray,
+    no_spans: np.ndarray,
     path: np.ndarray,
     stack: np.ndarray,
-    table: np.ndarray,
-    starts: np.ndarray,
+    sequels: np.ndarray,
     marks: np.ndarray,
     faults: np.ndarray,
-) -> None:
-    for i in range(len(bounds) - 1):
+    starts: np.ndarray,
+    keys: np.ndarray,
+    i: int,
+) -> int:
+    """Read records from `i` on while `keys` has room for one more. Returns the first that is left."""
+    sequels[:, _LENGTH] = 0
+    while i < len(faults) and starts[i] + limits.FEATURES <= len(keys):
         start, end = bounds[i], bounds[i + 1]
-        following = text[end]
-        text[end] = 0
-        fault, at, count = _walk(text, start, end, roles, root, path, stack, table, starts[i], marks[i])
-        text[end] = following
+        if end - start > limits.RECORD_BYTES:
+            fault, at, count = _TOO_LONG, start, 0
+        elif len(fields):
+            spare = bounds[-1] + PADDING + MOST_ESCAPED * start
+            fault, at, count = 0, end, _walk_packed(text, start, spare, fields, roles, table, marks[:, i])
+        else:
+            following = text[end]
+            text[end] = 0
+            fault, at, count = _walk(text, start, end, roles, root, path, stack, sequels, table, marks[:, i])
+            text[end] = following
         faults[i, 0], faults[i, 1] = fault, at - start
-        starts[i + 1] = starts[i] if fault else count
+        room = keys[starts[i] : starts[i] + limits.FEATURES]
+        starts[i + 1] = starts[i] + (0 if fault else cut_event(text, table[:count], letters, room, no_spans))
+        i += 1
+    return i
+
+
+@helper
+def _walk_packed(
+    text: np.ndarray,
+    at: int,
+    spare: int,
+    fields: np.ndarray,
+    roles: np.ndarray,
+    table: np.ndarray,
+    marks: np.ndarray,
+) -> int:
+    """Read one row, and count its cells. The JSON of marked ones is written at `spare`."""
+    count = 0
+    for column in range(len(fields)):
+        start, at, quoted = read_cell(text, at)
+        kind = STRING if quoted or byte(text, start) > NINE else NUMBER
+        role = _role_of(roles, fields[column])
+        if role >> _SLOT_SHIFT and start < at:
+            first, spare = spare, write_cell(text, start, at, quoted, text, spare)
+            _mark(marks, role, kind, start, at, first, spare)
+        # A cell that does not count is written over. A branch would often be guessed wrong.
+        put_cell(table, count, fields[column], kind, start, at)
+        count += (start < at) & (not role & _HIDDEN)
+    return count
 
 
 @helper
@@ -133,22 +201,24 @@ def _walk(
     role: int,
     path: np.ndarray,
     stack: np.ndarray,
+    sequels: np.ndarray,
     table: np.ndarray,
-    count: int,
     marks: np.ndarray,
 ) -> tuple[int, int, int]:
-    """Read one record, a value each turn. Returns a fault or 0, the position, and the cells so far."""
-    if last - at > limits.RECORD_BYTES:
-        return _TOO_LONG, at, 0
+    """Read one record, a value each turn. Returns a fault or 0, the position, and its count of cells."""
     at = _after_spaces(text, at)
     if byte(text, at) != _OPEN_OBJECT:
         return _NOT_OBJECT, at, 0
-    most = count + limits.VALUES
     # `path` holds the value's name in its first `named` bytes, and the enclosing object's in `prefix`.
-    depth = closer = field = prefix = inherited = 0
+    count = depth = closer = field = prefix = inherited = 0
     named = -1
     while True:
-        if closer == _CLOSE_OBJECT:
+        sequel, context = U(field & _SEQUELS - 1), stack[U(max(depth - 1, 0)), 2] + prefix
+        if closer == _CLOSE_OBJECT and _comes_again(text, at, sequels, sequel, context):
+            at += sequels[sequel, _LENGTH]
+            field, role = sequels[sequel, _FIELD], sequels[sequel, _ROLE] | inherited
+        elif closer == _CLOSE_OBJECT:
+            place = at
             if byte(text, at) != QUOTE:
                 return _BAD_JSON, at, 0
             at, start, end = read_string(text, at + 1)
@@ -164,7 +234,10 @@ def _walk(
             else:
                 path[prefix] = _DOT
                 field = np.int64(murmur(path, 0, named, U(0)))  # type: ignore[assignment]
-            role = _role_of(roles, field) | inherited
+            role = _role_of(roles, field)
+            sequels[sequel, _PLACE], sequels[sequel, _LENGTH] = place, at - place
+            sequels[sequel, _CONTEXT], sequels[sequel, _FIELD], sequels[sequel, _ROLE] = context, field, role
+            role |= inherited
 
         first, code = at, byte(text, at)
         if code == _OPEN_OBJECT or code == _OPEN_LIST:  # noqa: SIM109
@@ -185,7 +258,7 @@ def _walk(
             if role >> _SLOT_SHIFT:
                 _mark(marks, role, kind, start, end, first, at)
             if start < end and not role & _HIDDEN:
-                if count == most:
+                if count == limits.VALUES:
                     return _TOO_MANY, at, 0
                 count = put_cell(table, count, field, kind, start, end)
             at = _after_spaces(text, at)
@@ -204,6 +277,19 @@ def _walk(
         if byte(text, at) != _COMMA:
             return _BAD_JSON, at, 0
         at = _after_spaces(text, at + 1)
+
+
+@helper
+def _comes_again(text: np.ndarray, at: int, sequels: np.ndarray, sequel: np.uint64, context: int) -> bool:
+    """Whether a sequel stands at `at`, with a scalar for its value. A container needs its name in `path`."""
+    length = sequels[sequel, _LENGTH]
+    if (
+        not length
+        or sequels[sequel, _CONTEXT] != context
+        or not same(text, at, sequels[sequel, _PLACE], length)
+    ):
+        return False
+    return bool((byte(text, at + length) > 0x20) & (byte(text, at + length) | 0x20 != _OPEN_OBJECT))
 
 
 @helper
@@ -232,9 +318,9 @@ def _after_spaces(text: np.ndarray, at: int) -> int:
 
 @helper
 def _role_of(roles: np.ndarray, field: int) -> int:
-    place = field & len(roles) - 1
+    place = U(field & len(roles) - 1)
     while roles[place, 1] and roles[place, 0] != field:
-        place = place + 1 & len(roles) - 1
+        place = place + U(1) & U(len(roles) - 1)
     return roles[place, 1]
 
 

@@ -1,16 +1,13 @@
 """JSON strings: where they end, whether they are valid, and what they say."""
 
-from typing import Any
-
 import numpy as np
-from numba.cpython.unsafe import numbers
 
-from oddsmith_core.features.memory import byte, copy, helper, load, store
+from oddsmith_core.features.memory import WIDTH, byte, copy, first_of, helper, within
 
-U = np.uint64
-trailing_zeros: Any = numbers.trailing_zeros
 QUOTE, BACKSLASH = b'"\\'
-_ONES, _HIGH_BITS = U(0x0101010101010101), U(0x8080808080808080)
+MOST_ESCAPED = len(rb"\u0000")
+"""The most bytes that `write_string` makes of one."""
+_CONTROLS = np.frombuffer(b"".join(rb"\u%04x" % code for code in range(0x20)) + bytes(WIDTH), np.uint8)
 _LETTER_U = ord("u")
 
 _ESCAPES = np.zeros(256, np.uint8)
@@ -20,12 +17,10 @@ _HEX[list(b"0123456789abcdefABCDEF")] = [*range(16), *range(10, 16)]
 
 
 @helper
-def plain_bytes(bits: np.uint64) -> int:
-    """How many of eight bytes come before the first quote, backslash, control or non-ASCII byte."""
-    quotes, backslashes = bits ^ _ONES * U(QUOTE), bits ^ _ONES * U(BACKSLASH)
-    # Each subtraction sets the high bit of a byte that is too small. Borrows only spoil later bytes.
-    special = ((quotes - _ONES) | (backslashes - _ONES) | (bits - _ONES * U(0x20)) | bits) & _HIGH_BITS
-    return np.int64(trailing_zeros(special)) >> 3  # type: ignore[return-value]
+def plain_bytes(text: np.ndarray, at: int) -> int:
+    """How many of `WIDTH` bytes come before the first quote, backslash, control or non-ASCII byte."""
+    marks = within(text, at, QUOTE, QUOTE) | within(text, at, BACKSLASH, BACKSLASH)
+    return first_of(marks | ~within(text, at, 0x20, 0x7F))
 
 
 @helper
@@ -79,12 +74,11 @@ def _read_any(text: np.ndarray, start: int, at: int) -> tuple[int, int, int]:
     first = start + len(text) // 2
     to = copy(text, start, at, text, first)
     while True:
-        bits = load(text, at)
-        store(text, to, bits)
-        plain = plain_bytes(bits)
+        plain = plain_bytes(text, at)
+        copy(text, at, at + WIDTH, text, to)
         at += plain
         to += plain
-        if plain == 8:
+        if plain == WIDTH:
             continue
         if byte(text, at) == QUOTE:
             return at + 1, first, to
@@ -105,10 +99,31 @@ def read_string(text: np.ndarray, start: int) -> tuple[int, int, int]:
     Text that is not plain ASCII is decoded into the second half of `text`. On a fault the span ends at -1.
     """
     at = start
-    plain = 8
-    while plain == 8:
-        plain = plain_bytes(load(text, at))
+    plain = WIDTH
+    while plain == WIDTH:
+        plain = plain_bytes(text, at)
         at += plain
     if byte(text, at) == QUOTE:
         return at + 1, start, at
     return _read_any(text, start, at)
+
+
+@helper
+def write_string(text: np.ndarray, start: int, end: int, target: np.ndarray, at: int) -> int:
+    """Write a span of UTF-8 in quotes, and up to `WIDTH` bytes more. Returns where the string ends."""
+    target[at] = QUOTE
+    at += 1
+    while start < end:
+        plain = min(plain_bytes(text, start), end - start)
+        at, start = copy(text, start, start + plain, target, at), start + plain
+        if start < end and plain < WIDTH:
+            code = byte(text, start)
+            start += 1
+            if code < 0x20:
+                at = copy(_CONTROLS, MOST_ESCAPED * code, MOST_ESCAPED * (code + 1), target, at)
+                continue
+            target[at] = BACKSLASH
+            at += 1 + (code < 0x80)
+            target[at - 1] = code
+    target[at] = QUOTE
+    return at + 1

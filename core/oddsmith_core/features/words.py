@@ -16,7 +16,7 @@ from oddsmith_core.features.alphabet import (
     SYMBOL,
     UNSPACED,
 )
-from oddsmith_core.features.memory import byte, helper
+from oddsmith_core.features.memory import WIDTH, bare_kernel, byte, first_of, helper, within
 from oddsmith_core.features.strings import character
 from oddsmith_core.keys import WORD, make_key, mix
 
@@ -35,7 +35,7 @@ def emit(keys: np.ndarray, spans: np.ndarray, count: int, key: np.uint64, start:
     """Add a key if there is room. `spans` is empty unless the text of each key is wanted."""
     if count == len(keys):
         return count
-    keys[count] = key
+    keys[U(count)] = key
     if len(spans):
         spans[count, 0], spans[count, 1] = start, end
     return count + 1
@@ -78,8 +78,9 @@ def letter(text: np.ndarray, at: int, letters: np.ndarray) -> tuple[int, int, in
 @helper
 def has_words(text: np.ndarray, at: int, end: int, letters: np.ndarray) -> bool:
     while at < end:
-        if 0x20 < byte(text, at) < 0x7F:
-            at += 1
+        printable = first_of(~within(text, at, 0x21, 0x7E))
+        at += printable
+        if at >= end or printable == WIDTH:
             continue
         sort, _, width = letter(text, at, letters)
         if sort == SPACE or sort == UNSPACED:  # noqa: SIM109
@@ -88,7 +89,7 @@ def has_words(text: np.ndarray, at: int, end: int, letters: np.ndarray) -> bool:
     return False
 
 
-@helper
+@bare_kernel
 def cut_words(
     text: np.ndarray,
     at: int,

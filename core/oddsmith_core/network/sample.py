@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from oddsmith_core.batches import NO_LABEL, Batch
+from oddsmith_core.features.packed import Header
 from oddsmith_core.jit import kernel
 from oddsmith_core.keys import mix
 from oddsmith_core.network.table import COMMONEST, MISSING, Column, Table, columns_of, with_exact_numbers
@@ -32,9 +33,13 @@ class _Rows(Batch):
 
 
 class Sample:
-    """At most `rows` rows and `size_bytes`, and as much again shared among the classes."""
+    """At most `rows` rows and `size_bytes`, and as much again shared among the classes.
 
-    def __init__(self, rows: int = ROWS, size_bytes: int = _BYTES) -> None:
+    With a `header`, records are packed rows.
+    """
+
+    def __init__(self, rows: int = ROWS, size_bytes: int = _BYTES, header: Header | None = None) -> None:
+        self._header = header
         self._most_rows, self._most_bytes = rows, size_bytes
         self._parts: list[_Rows] = []
         self._held = 0.0
@@ -77,7 +82,9 @@ class Sample:
         (rows,) = self._parts
         fields, omitted = columns_of(rows.features, names)
         if rows.records.lengths.all():
-            fields = with_exact_numbers(fields, rows.records)
+            fields = with_exact_numbers(
+                fields, self._header.to_json(rows.records) if self._header else rows.records
+            )
         classes = rows.labels.astype(np.int64) - NO_LABEL
         codes = np.where(rows.labels == NO_LABEL, MISSING, COMMONEST + rows.labels.astype(np.int64))
         weights = self._seen[classes] / np.bincount(classes)[classes]

@@ -45,7 +45,7 @@ class Backtest:
     def __init__(self, source: Source, settings: Settings, archive: Archive, sliced: bool = False) -> None:
         classes = () if source.classes == USUAL else source.classes
         self.source = source
-        # A file's rows are JSON, and its labels are no records of their own, whatever the service reads.
+        # Whatever the service reads, a file's rows have fields, and its labels are no records of their own.
         self.settings = replace(settings, classes=classes, format="json", default_label=None)
         self.config = self.settings.config()
         # A row has one label, so unless silence counts, there is nothing to wait for after the slowest.
@@ -53,8 +53,9 @@ class Backtest:
         if self.config.unlabelled == "skip":
             wait = min(wait, float(source.longest_delay) + 1)
         self.replay = Replay(self.settings.schema(), replace(self.config, wait=wait), archive)
+        self.replay.reader.header = source.header
         self.judge = Judge(len(source), len(source.classes))
-        self.sample = Sample(_SAMPLED_ROWS)
+        self.sample = Sample(_SAMPLED_ROWS, header=source.header)
         self.slices = Slices(self.replay.reader) if sliced else None
         self.played = self.labelled = 0
         self.late_labels = 0

@@ -52,7 +52,7 @@ def command(
 
     _check_outputs([*filter(None, [file]), *spam, *ham], scores, report, as_json)
     with ExitStack() as stack:
-        source = stack.enter_context(read_file(file, settings, spam, ham, labelled=True))
+        source = stack.enter_context(read_file(file, settings, spam, ham, labelled=True, packed=True))
         archive = stack.enter_context(waiting_room(source, settings))
         backtest = Backtest(source, settings, archive, sliced=report is not None)
         page, lines = (path and stack.enter_context(click.open_file(path, "wb")) for path in (report, scores))

@@ -78,7 +78,7 @@ def _of_file(
     from oddsmith.network.file import table_of_file
 
     with (
-        read_file(file, settings, spam, ham, labelled="label_field" in settings.given) as source,
+        read_file(file, settings, spam, ham, labelled="label_field" in settings.given, packed=True) as source,
         progress_bar("Sampling", 1) as show,
     ):
         return PurePath(source.name).name if file else "the mail", table_of_file(source, settings, show)

@@ -1,11 +1,10 @@
-"""Columns become JSON objects, one a row, with no Python for each cell."""
+"""Columns become rows, packed or as JSON objects, with no Python for each cell."""
 
 import base64
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
-import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -13,11 +12,11 @@ from oddsmith.errors import UserError
 from oddsmith.files import parts
 from oddsmith.files.parts import TEXT, Part, joined, text
 from oddsmith.settings import Settings
-from oddsmith_core.jit import inline, kernel
+from oddsmith_core.features.memory import PADDING
+from oddsmith_core.features.packed import Header, pack
 from oddsmith_core.ragged import Ragged
 
-_QUOTE, _BACKSLASH, _COMMA, _SPACE, _OPEN, _CLOSE, _U, _ZERO = b'"\\, {}u0'
-_HEX = np.frombuffer(b"0123456789abcdef", np.uint8)
+_PADDING = " " * PADDING
 _LISTS = (pa.MapType, pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 
 
@@ -38,12 +37,12 @@ def field_names(name: str, header: Sequence[str], settings: Settings, labelled: 
 
 
 def to_parts(tables: Iterable[Mapping[str, pa.Array]], settings: Settings) -> Iterator[Part]:
-    first = 1
+    first, header = 1, None
     for table in tables:
         count = len(next(iter(table.values())))
         if not count:
             continue
-        ids, *others = [
+        ids, times, labels, label_times, audits = [
             parts.blank_to_null(_cells(table[field])[0]) if field in table else pa.nulls(count, TEXT)
             for field in parts.interpreted_fields(settings)
         ]
@@ -52,20 +51,34 @@ def to_parts(tables: Iterable[Mapping[str, pa.Array]], settings: Settings) -> It
         # Text is written as it was trimmed, since its label will name it so.
         if ids.null_count or _cells(members[settings.id_field][:0])[1]:
             ids = members[settings.id_field] = pc.coalesce(ids, parts.row_numbers(first, count))
-        yield Part(_objects(members), ids, *others)
+        header = header or Header(list(members), nested=any(map(_is_nested, members.values())))
+        yield Part(_packed(members.values()), ids, times, labels, label_times, audits, header)
         first += count
 
 
+def _is_nested(column: pa.Array) -> bool:
+    return pa.types.is_nested(getattr(column.type, "storage_type", column.type))
+
+
+def _packed(columns: Iterable[pa.Array]) -> Ragged:
+    cells, quoted = zip(*map(_cells, columns), strict=True)
+    flat = pa.concat_arrays([*cells, pa.array([_PADDING], TEXT)])
+    # A null may have bytes behind it.
+    _, starts, values = (flat.fill_null("") if flat.null_count else flat).buffers()
+    return pack(
+        Ragged(np.frombuffer(starts, np.int64, len(flat) + 1), np.frombuffer(values, np.uint8)), quoted
+    )
+
+
 def _objects(columns: Mapping[str, pa.Array]) -> Ragged:
-    cells, quoted = zip(*map(_cells, columns.values()), strict=True)
-    flat = parts.to_ragged(pa.concat_arrays(cells))
-    keys = Ragged.from_bytes([orjson.dumps(name) + b":" for name in columns])
-    return Ragged(*_write_objects(flat.starts, flat.values, keys.starts, keys.values, np.array(quoted)))
+    return Header(list(columns)).to_json(_packed(columns.values()))
 
 
 def _cells(column: pa.Array) -> tuple[pa.Array, bool]:
     """A column as `TEXT`, and whether that is plain text that needs quotes or is JSON already."""
     kind = column.type
+    if kind == TEXT:
+        return column, True
     if isinstance(kind, pa.BaseExtensionType):
         return _cells(column.storage)
     if pa.types.is_dictionary(kind):
@@ -104,66 +117,3 @@ def _collections(column: pa.Array) -> pa.Array:
 def _json(values: pa.Array) -> pa.Array:
     inner = pc.utf8_slice_codeunits(parts.to_text(_objects({"": values})), len('{"":'), -1)
     return parts.blank_to_null(inner).fill_null('""')
-
-
-@inline
-def _needs_escape(byte: np.uint8) -> np.bool_:
-    return (byte < _SPACE) | (byte == _QUOTE) | (byte == _BACKSLASH)
-
-
-@kernel
-def _write_objects(
-    starts: np.ndarray, cells: np.ndarray, key_starts: np.ndarray, keys: np.ndarray, quoted: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """`cells` holds one column after another. Spaces around a cell go, and an empty cell is left out."""
-    width = len(quoted)
-    count = (len(starts) - 1) // width
-    escapes = np.int64(0)
-    for i in range(len(cells)):
-        escapes += _needs_escape(cells[i])
-    out = np.empty(len(cells) + 5 * escapes + count * (len(keys) + 3 * width + 2), np.uint8)
-    ends = np.zeros(count + 1, np.int64)
-    # Unsigned indices spare each access the test for a negative one.
-    one = np.uint64(1)
-    at = np.uint64(0)
-    for row in range(count):
-        opening = at
-        for column in range(width):
-            first, last = np.uint64(starts[column * count + row]), np.uint64(starts[column * count + row + 1])
-            while first < last and cells[first] == _SPACE:
-                first += one
-            while first < last and cells[last - one] == _SPACE:
-                last -= one
-            if first == last:
-                continue
-            out[at] = _COMMA
-            at += one
-            source, stop = np.uint64(key_starts[column]), np.uint64(key_starts[column + 1])
-            while source < stop:
-                out[at] = keys[source]
-                at += one
-                source += one
-            quote = quoted[column]
-            out[at] = _QUOTE
-            at += np.uint64(quote)
-            while first < last:
-                byte = cells[first]
-                first += one
-                if escapes and quote and _needs_escape(byte):
-                    out[at] = _BACKSLASH
-                    at += one
-                    if byte < _SPACE:
-                        for letter in (_U, _ZERO, _ZERO, np.int64(_HEX[byte >> 4])):
-                            out[at] = letter
-                            at += one
-                        byte = _HEX[byte & 15]
-                out[at] = byte
-                at += one
-            out[at] = _QUOTE
-            at += np.uint64(quote)
-        out[opening] = _OPEN
-        at = max(at, opening + one)
-        out[at] = _CLOSE
-        at += one
-        ends[row + 1] = at
-    return ends, out[:at]

@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +22,7 @@ from oddsmith.settings import Settings
 MAX_COLUMNS = 10_000
 _SAMPLE_BYTES = 1 << 20
 _SAMPLE_ROWS = 200
+_COLUMN_BYTES = 64 << 10
 _DELIMITERS = ",\t;|"
 _PLAIN_NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
 _GROUPED = r"(\p{Nd}{1,3}([,'\x{2019}\pZ]\p{Nd}{3})+|\p{Nd}+)([.,\x{ff0e}]\p{Nd}+)?|\d{1,3}(\.\d{3})+,\d+"
@@ -39,6 +40,10 @@ class _Layout:
     """Bytes up to the end of the header."""
     fit: tuple[bool, bool, float, int]
     """The greatest is the likeliest reading."""
+
+
+class _LongRowError(UserError):
+    pass
 
 
 def read(file: Input, settings: Settings, labelled: bool) -> Iterator[parts.Part]:
@@ -137,6 +142,23 @@ def _warn_of_formatted_numbers(table: dict[str, pa.Array], name: str) -> None:
 
 
 def _batches(file: Input, layout: _Layout) -> Iterator[pa.RecordBatch]:
+    """Arrow holds dozens of blocks ahead, so they are small unless a row turns out to need more."""
+    small = min(max(_SAMPLE_BYTES, _COLUMN_BYTES * len(layout.header)), BLOCK)
+    batches, given = _parsed(file, layout, small), 0
+    try:
+        # The first rows show how the file spells its dates, so there must be many of them.
+        if first := list(islice(batches, -(-BLOCK // small))):
+            for batch in chain([pa.concat_batches(first)], batches):
+                given += len(batch)
+                yield batch
+    except _LongRowError:
+        for batch in _parsed(file, layout, BLOCK):
+            if given < len(batch):
+                yield batch[given:]
+            given = max(given - len(batch), 0)
+
+
+def _parsed(file: Input, layout: _Layout, block: int) -> Iterator[pa.RecordBatch]:
     numbered = [str(index) for index in range(len(layout.header))]
     misfits = []
 
@@ -150,7 +172,7 @@ def _batches(file: Input, layout: _Layout) -> Iterator[pa.RecordBatch]:
         try:
             yield from pyarrow.csv.open_csv(
                 stream,
-                pyarrow.csv.ReadOptions(column_names=numbered, block_size=BLOCK, use_threads=False),
+                pyarrow.csv.ReadOptions(column_names=numbered, block_size=block, use_threads=False),
                 pyarrow.csv.ParseOptions(
                     delimiter=layout.delimiter,
                     quote_char='"' if layout.quoted else False,
@@ -168,7 +190,7 @@ def _batches(file: Input, layout: _Layout) -> Iterator[pa.RecordBatch]:
                     f"{layout.delimiter!r} needs quotes."
                 ) from None
             if "straddl" in str(error):
-                raise UserError(
+                raise _LongRowError(
                     f"{file.name} has a row of more than {BLOCK >> 20} MB, or a quote that is never closed. "
                     "Mend or remove it."
                 ) from None

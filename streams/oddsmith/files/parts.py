@@ -1,4 +1,4 @@
-"""What each format's reader yields: events as JSON, and beside them the few fields that files interpret."""
+"""What each format's reader yields: events, and beside them the few fields that files interpret."""
 
 import logging
 import re
@@ -12,10 +12,11 @@ import pyarrow.compute as pc
 
 from oddsmith.errors import UserError
 from oddsmith.settings import DECLARATIONS, Settings
+from oddsmith_core.classes import AUDIT_FIELD
+from oddsmith_core.features.packed import Header
 from oddsmith_core.ragged import Ragged
 
 TEXT = pa.large_string()
-AUDIT_FIELD = "audit"
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +31,8 @@ class Part:
     labels: pa.Array
     label_times: pa.Array
     audits: pa.Array
+    header: Header | None = None
+    """With one, the events are a table's packed rows and not JSON."""
 
 
 def interpreted_fields(settings: Settings) -> tuple[str, ...]:

@@ -11,7 +11,7 @@ from oddsmith_core.ragged import Ragged
 @dataclass(frozen=True)
 class Rows(Batch):
     events: Ragged
-    """uint8: JSON objects, each with its id and without its label."""
+    """uint8: JSON objects, each with its id and without its label. Or packed rows: see `Source.header`."""
     ids: Ragged
     """uint8: the text of each id."""
     times: np.ndarray

@@ -5,7 +5,7 @@ the order of their first rows: whatever lies before the first row of the next bl
 memory holds about one block of each run, and rows that came in order are never moved.
 """
 
-import os
+import pickle
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -14,7 +14,6 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 from oddsmith.errors import UserError
-from oddsmith_core import wire
 from oddsmith_core.batches import Batch
 from oddsmith_core.ragged import Ragged
 
@@ -35,6 +34,7 @@ class Sorter(Generic[B]):
         self, kind: type[B], order: Callable[[B], tuple[np.ndarray, np.ndarray]], run_bytes: int = 128 << 20
     ) -> None:
         self._kind, self._order, self._run_bytes = kind, order, run_bytes
+        # It has no name, so nothing else can write what is unpickled from it.
         self._file = tempfile.TemporaryFile(prefix="oddsmith-")  # noqa: SIM115
         self._blocks: list[_Block] = []
         self._run: list[B] = []
@@ -62,9 +62,10 @@ class Sorter(Generic[B]):
         self._end_run()
         blocks = sorted(self._blocks)
         held: list[B] = []
-        fresh, enough = 0, self._run_bytes // 64
+        fresh, enough = 0, self._run_bytes // 128
         for index, block in enumerate(blocks, 1):
-            held.append(wire.decode(os.pread(self._file.fileno(), block.size, block.offset), self._kind))
+            self._file.seek(block.offset)
+            held.append(pickle.load(self._file))
             fresh += block.size
             if fresh < enough and index < len(blocks):
                 continue
@@ -76,7 +77,7 @@ class Sorter(Generic[B]):
                 complete = int(np.count_nonzero(before))
             held = [rows[complete:]] if complete < len(rows) else []
             # Loading as much again as is held keeps the work of sorting it anew in proportion.
-            fresh, enough = 0, max(self._run_bytes // 64, sum(map(_size, held)))
+            fresh, enough = 0, max(self._run_bytes // 128, sum(map(_size, held)))
             yield from _pieces(rows[:complete], self._run_bytes // 16)
 
     def _sorted(self, batches: list[B]) -> B:
@@ -93,7 +94,8 @@ class Sorter(Generic[B]):
         try:
             for piece in _pieces(rows, block_bytes):
                 (keys, ties), offset = self._order(piece), self._file.tell()
-                self._blocks.append(_Block(keys[0], ties[0], offset, self._file.write(wire.encode(piece))))
+                pickle.dump(piece, self._file, protocol=5)  # This one writes arrays from where they lie.
+                self._blocks.append(_Block(keys[0], ties[0], offset, self._file.tell() - offset))
             self._file.flush()
         except OSError as error:
             raise UserError(

@@ -8,8 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from oddsmith.errors import UserError
 from oddsmith.files import delimited, lines, parts
@@ -20,6 +18,8 @@ from oddsmith.files.sorting import Sorter
 from oddsmith.files.times import TimeReader
 from oddsmith.settings import Settings
 from oddsmith_core.batches import NO_LABEL
+from oddsmith_core.classes import is_audit
+from oddsmith_core.features.packed import Header
 
 Paths = Path | Sequence[Path] | None
 
@@ -41,14 +41,22 @@ class Source:
     """Iterating gives `Rows` in stable time order."""
 
     def __init__(
-        self, name: str, found: Iterable[parts.Part], settings: Settings, sorter: Sorter[Rows], verbatim: bool
+        self,
+        name: str,
+        found: Iterable[parts.Part],
+        settings: Settings,
+        sorter: Sorter[Rows],
+        verbatim: bool,
+        packed: bool,
     ) -> None:
         self.name = name
+        self.header: Header | None = None
+        """With one, the events are packed rows and not JSON."""
         self.in_order = True
         """Whether time order is the order of the file."""
         self.unreadable_labels = 0
         self.size = 0
-        """The bytes of all the events."""
+        """The bytes of all the events as JSON, which for packed rows is an estimate."""
         self.largest = (0, 0)
         """The bytes of the largest event with its id, and its row."""
         self.longest_delay = settings.label_delay
@@ -59,6 +67,9 @@ class Source:
         self._count = self._untimed = self._early_labels = 0
         self._previous, self._earliest, self._has_label_times = -np.inf, np.inf, False
         for part in found:
+            if part.header and not (packed and part.header.readable):
+                part = replace(part, events=part.header.to_json(part.events), header=None)
+            self.header = part.header
             sorter.add(self._rows(part))
         if not self._count:
             raise UserError(f"{name} has no rows. Give a file with events in it.")
@@ -105,12 +116,13 @@ class Source:
         self._has_label_times |= not np.isnan(label_times).all()
         self.longest_delay = np.fmax.reduce(label_times - times, initial=self.longest_delay)
         self._early_labels += int(np.count_nonzero((label_times < times) & (labels != NO_LABEL)))
-        audited = parts.mask(
-            pc.is_in(pc.ascii_lower(part.audits), pa.array(["true", "1", "yes"], parts.TEXT))
-        )
+        audits = part.audits.dictionary_encode()
+        audited = np.array([*map(is_audit, audits.dictionary.to_pylist()), False])[
+            audits.indices.fill_null(-1).to_numpy()
+        ]
         numbers = np.arange(first, self._count + 1)
         ids = parts.to_ragged(part.ids)
-        sizes = part.events.lengths + ids.lengths
+        sizes = part.events.lengths + ids.lengths + (part.header.growth if part.header else 0)
         self.size += int(sizes.sum())
         self.largest = max(self.largest, (int(sizes.max()), first + int(sizes.argmax())))
         return Rows(part.events, ids, times, labels, label_times, numbers, audited)
@@ -137,12 +149,14 @@ def open_rows(
     ham: Paths = None,
     labelled: bool = False,
     verbatim: bool = False,
+    packed: bool = False,
     progress: Callable[[float], None] = lambda share: None,
 ) -> Iterator[Source]:
     """Read a file (`-` is standard input), or mail as `spam` and `ham`. Any fault shows here, not later.
 
     `labelled` refuses a file with no label field. `verbatim` leaves the labels for a service to interpret:
-    each spelling is then a class. `progress` is told the share that has been read.
+    each spelling is then a class. `packed` lets a table's rows stay packed, for a `Reader` that is given
+    `Source.header`. `progress` is told the share that has been read.
     """
     boxes = {label: _paths(paths) for label, paths in (("spam", spam), ("ham", ham)) if paths}
     if bool(file) == bool(boxes):
@@ -157,7 +171,7 @@ def open_rows(
 
                 name = " and ".join(str(path) for paths in boxes.values() for path in paths)
                 found = mail.read(boxes, settings, stack, progress)
-            source = Source(name, found, settings, sorter, verbatim)
+            source = Source(name, found, settings, sorter, verbatim, packed)
         yield source
 
 

@@ -18,7 +18,8 @@ log = logging.getLogger(__name__)
 def table_of_file(
     source: Source, settings: Settings, progress: Callable[[float], None] = lambda share: None
 ) -> Table:
-    reader, sample = Reader(replace(settings.schema(), format="json")), Sample()
+    reader, sample = Reader(replace(settings.schema(), format="json")), Sample(header=source.header)
+    reader.header = source.header
     rejected = 0
     first: tuple[int, Rejection] | None = None
     for rows in source:

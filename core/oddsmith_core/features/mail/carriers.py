@@ -14,9 +14,9 @@ AS_TEXT, AS_BASE64 = CARRIERS = ("mail", "mail_base64")
 def messages_in(scan: Scan, slots: dict[str, int]) -> tuple[dict[int, bytes], list[Rejection]]:
     """The raw message of each record that has one, by row. `slots` are those of the carriers."""
     messages, rejections = {}, []
-    text = scan.cells.text.data
+    text = scan.text.data
     for name, slot in slots.items():
-        marks = scan.marks[:, slot]
+        marks = scan.marks[slot]
         if not np.count_nonzero(marks[:, TYPE]):
             continue
         rows = np.flatnonzero(present(marks) & (marks[:, TYPE] == STRING))
