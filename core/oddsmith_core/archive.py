@@ -9,8 +9,8 @@ import numpy as np
 class Archive(Protocol):
     """Arrays of uint64 under whole numbers. It is a cache: after a restart, any may be gone or damaged."""
 
-    def put(self, number: int, words: np.ndarray) -> None:
-        """Keep a copy of `words`."""
+    def put(self, number: int, words: np.ndarray, kept: int = 0) -> None:
+        """Keep a copy of `words`, whose first `kept` were put under this number before."""
 
     def get(self, number: int) -> np.ndarray:
         """A writable array, which the caller neither changes nor keeps."""
@@ -26,7 +26,7 @@ class MemoryArchive:
     def __init__(self) -> None:
         self._arrays: dict[int, np.ndarray] = {}
 
-    def put(self, number: int, words: np.ndarray) -> None:
+    def put(self, number: int, words: np.ndarray, kept: int = 0) -> None:
         self._arrays[number] = words.copy()
 
     def get(self, number: int) -> np.ndarray:

@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
+from numba import types
+from numba.core import cgutils
 from numpy.typing import DTypeLike
 
-from oddsmith_core.jit import kernel
+from oddsmith_core.jit import intrinsic, kernel
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +54,7 @@ class Ragged:
             starts = self.starts[first : max(first, last) + 1]
             return Ragged(starts - starts[0], self.values[starts[0] : starts[-1]])
         indices = np.flatnonzero(rows) if rows.dtype == np.bool_ else rows.astype(np.int64, copy=False)
-        return Ragged(*_take(self.starts, self.values, indices))
+        return Ragged(*_take(self.starts, np.ascontiguousarray(self.values), indices))
 
     @property
     def lengths(self) -> np.ndarray:
@@ -71,6 +74,22 @@ class Ragged:
         return [flat[start:end] for start, end in pairwise(self.starts.tolist())]
 
 
+@intrinsic
+def copy_run(_: Any, source: Any, start: Any, target: Any, at: Any, count: Any) -> Any:
+    """For kernels: `target[at : at + count] = source[start : start + count]`, unchecked and by `memcpy`."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        given, taken = (
+            builder.gep(context.make_array(kind)(context, builder, arguments[i]).data, [arguments[i + 1]])
+            for i, kind in ((0, source), (2, target))
+        )
+        size = context.get_abi_sizeof(context.get_data_type(source.dtype))
+        cgutils.raw_memcpy(builder, taken, given, arguments[4], size)
+
+    fits = source.dtype == target.dtype and source.layout == target.layout == "C"
+    return (types.void(source, types.intp, target, types.intp, types.intp), build) if fits else None
+
+
 @kernel
 def _take(starts: np.ndarray, values: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     new_starts = np.zeros(len(rows) + 1, np.int64)
@@ -78,7 +97,5 @@ def _take(starts: np.ndarray, values: np.ndarray, rows: np.ndarray) -> tuple[np.
         new_starts[i + 1] = new_starts[i] + starts[row + 1] - starts[row]
     taken = np.empty(new_starts[-1], values.dtype)
     for i, row in enumerate(rows):
-        source, target = values[starts[row] : starts[row + 1]], taken[new_starts[i] :]
-        for j in range(len(source)):
-            target[j] = source[j]
+        copy_run(values, starts[row], taken, new_starts[i], new_starts[i + 1] - new_starts[i])
     return new_starts, taken

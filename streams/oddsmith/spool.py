@@ -23,10 +23,12 @@ class Spool:
         except OSError as error:
             raise self._refusal(error) from error
 
-    def put(self, number: int, words: np.ndarray) -> None:
+    def put(self, number: int, words: np.ndarray, kept: int = 0) -> None:
         self._numbers.add(number)
         try:
-            self._file(number).write_bytes(words.data)
+            with self._file(number).open("r+b" if kept else "wb") as file:
+                file.seek(kept * words.itemsize)
+                file.write(words[kept:].data)
         except OSError as error:
             self.drop(number)
             raise self._refusal(error) from error

@@ -72,6 +72,23 @@ def test_labels_still_join_after_a_restart_whatever_became_of_the_disk(waiting, 
     assert [example[:2] for example in waiting.examples] == [(n, n) for n in shuffled]
 
 
+def test_a_segment_that_grows_between_snapshots_is_whole_on_disk(tmp_path):
+    run = Run(Spool(tmp_path))
+    for part in np.split(IDS, 50):
+        run.send(events(part, part / 100), until=part[-1] / 100 + 0.001).joiner.snapshot()
+    run.joiner = restored(run, lambda: Spool(tmp_path))
+    assert not run.joiner.missing()
+    assert sorted(run.send(labels=labels(IDS, 50), until=51).window) == IDS.tolist()
+
+
+def test_events_that_leave_soon_never_reach_the_archive():
+    run = Run(wait=1.0)
+    for time, part in enumerate(np.split(IDS, 50)):
+        run.send(events(part, time), labels(part, time + 0.5), until=time + 1).joiner.trim(0)
+    assert len(run.window) == len(IDS)
+    assert not run.archive.numbers()
+
+
 def test_a_joiner_that_lacks_records_refuses_to_go_on(waiting):
     joiner = restored(waiting, MemoryArchive)
     with pytest.raises(RuntimeError, match="refilled"):

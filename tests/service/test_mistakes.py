@@ -55,9 +55,9 @@ def test_a_full_disk_loses_nothing(service):
         from oddsmith_core.joining import tape
         tape.SEGMENT_WORDS = 1024
         put = Spool.put
-        def put_on_full_disk(self, number, words):
+        def put_on_full_disk(self, number, *words):
             self._file(number).symlink_to("/dev/full")
-            put(self, number, words)
+            put(self, number, *words)
         Spool.put = put_on_full_disk
     """
     worker = service.start(program=altered(full)).ready()

@@ -18,7 +18,7 @@ from oddsmith_core.batches import Labels, Observations, Sightings
 from oddsmith_core.jit import inline, kernel
 from oddsmith_core.joining.coverage import band_of
 from oddsmith_core.lanes import prefetch
-from oddsmith_core.ragged import Ragged
+from oddsmith_core.ragged import Ragged, copy_run
 
 SEGMENT_WORDS = 1 << 20
 SEGMENT_RECORDS = 1 << 14
@@ -60,6 +60,8 @@ class Tape:
         self._earlier_words = np.empty(SEGMENT_WORDS, np.uint64)
         self._earlier: Segment | None = None
         """The segment in `_earlier_words`, which the archive does not have in full."""
+        self._kept: dict[int, int] = {}
+        """How many words the archive has of the segment that was stored last."""
         stored = set(archive.numbers())
         sound = {s.first for s in self._segments if s.first in stored and _is(s, archive.get(s.first))}
         for number in stored - sound:
@@ -171,7 +173,8 @@ class Tape:
     def _store(self, segment: Segment, words: np.ndarray) -> None:
         if segment.size:
             segment.digest = _digest(words[: segment.size])
-            self._archive.put(segment.first, words[: segment.size])
+            self._archive.put(segment.first, words[: segment.size], self._kept.get(segment.first, 0))
+            self._kept = {segment.first: segment.size}
 
     def _store_earlier(self) -> None:
         if self._earlier:
@@ -184,8 +187,11 @@ class Tape:
             self._take_words(size)[:] = self._archive.get(self._segments[-1].first)[:size]
 
     def _gather(self, places: np.ndarray, ids: bool) -> Ragged:
-        if _in_one_segment(places):
-            return Ragged(*_gather(self.words(int(places[0])), places, ids))
+        low, high = _extremes(places)
+        if (high >> OFFSET_BITS) - (low >> OFFSET_BITS) <= 1:
+            lower = self.words(low)
+            upper = lower if high >> OFFSET_BITS == low >> OFFSET_BITS else self.words(high)
+            return Ragged(*_gather(lower, upper, high & ~OFFSET_MASK, places, ids))
         order = np.argsort(places >> OFFSET_BITS, kind="stable")
         places = places[order]
         edges = [0, *np.flatnonzero(np.diff(places >> OFFSET_BITS)) + 1, len(places)]
@@ -228,32 +234,36 @@ def _write(
         words[at] = ids[i]
         words[at + 1] = np.float64(times[i]).view(np.uint64)
         words[at + 2] = len(evidence) << 32 | band << 24 | np.int64(audited[i]) << 16 | labels[i] & 0xFFFF
-        row = words[at + _HEAD :]
-        for j in range(len(evidence)):
-            row[j] = evidence[j]
+        copy_run(values, starts[i], words, at + _HEAD, len(evidence))
         at += _HEAD + len(evidence)
         earliest, latest = min(earliest, times[i]), max(latest, times[i])
     return earliest, latest
 
 
 @kernel
-def _in_one_segment(places: np.ndarray) -> bool:
-    differences = 0
-    for place in places:
-        differences |= place ^ places[0]
-    return differences >> OFFSET_BITS == 0
+def _extremes(places: np.ndarray) -> tuple[int, int]:
+    low = high = places[0]
+    for i in range(len(places)):
+        low, high = min(low, places[i]), max(high, places[i])
+    return low, high
 
 
 @kernel
-def _gather(words: np.ndarray, places: np.ndarray, ids: bool) -> tuple[np.ndarray, np.ndarray]:
-    starts = np.zeros(len(places) + 1, np.int64)
+def _gather(
+    lower: np.ndarray, upper: np.ndarray, border: int, places: np.ndarray, ids: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """The ids or the evidence from two segments: `upper` has the places from `border` on."""
+    starts, last = np.zeros(len(places) + 1, np.int64), len(places) - 1
     for i, place in enumerate(places):
-        starts[i + 1] = starts[i] + (1 if ids else np.int64(words[(place & OFFSET_MASK) + 2]) >> 32)
+        at = (place & OFFSET_MASK) + 2
+        small = lower[at] if place < border else upper[at]
+        starts[i + 1] = starts[i] + (1 if ids else np.int64(small) >> 32)
     values = np.empty(starts[-1], np.uint64)
     for i, place in enumerate(places):
-        prefetch(words, (places[min(i + _AHEAD, len(places) - 1)] & OFFSET_MASK) + _HEAD)
-        source = words[(place & OFFSET_MASK) + (0 if ids else _HEAD) :]
-        target = values[starts[i] : starts[i + 1]]
-        for j in range(len(target)):
-            target[j] = source[j]
+        later = places[min(i + _AHEAD, last)]
+        count = starts[i + 1] - starts[i]
+        for line in range(_HEAD, _HEAD + min(count, 64), 8):
+            prefetch(lower if later < border else upper, (later & OFFSET_MASK) + line)
+        at = (place & OFFSET_MASK) + (0 if ids else _HEAD)
+        copy_run(lower if place < border else upper, at, values, starts[i], count)
     return starts, values
