@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from oddsmith_core.jit import kernel
 from oddsmith_core.normalizer import Normalizer
 from oddsmith_core.odds import sigmoid, targets
 
@@ -34,11 +35,12 @@ class Calibration:
         normalizer = Normalizer.fit(
             scores.ravel(), positive, np.repeat(weights, outputs), np.repeat(folds, outputs), newest * outputs
         )
-        highest = scores.max(axis=1)
-        order = highest.argsort()
-        highest, counts, negative = highest[order], counts[order], labels[order] == 0
+        highest = scores[:, 0] if outputs == 1 else scores.max(axis=1)
+        negative = labels == 0
         negative |= not negative.any()
-        return cls(normalizer, _quantiles(highest, counts), _quantiles(highest[negative], counts[negative]))
+        order = np.sort(_sortable(highest.astype(np.float32, order="C").view(np.int32)))
+        quantiles = _quantiles(order, highest.astype(np.float64), counts, negative)
+        return cls(normalizer, *np.maximum.accumulate(quantiles, axis=1))
 
     @classmethod
     def constant(cls, score: float) -> "Calibration":
@@ -57,6 +59,30 @@ class Calibration:
         return float(np.interp(1 - false_positive_rate, _LEVELS, self.negative_quantiles))
 
 
-def _quantiles(ordered: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    below = counts.cumsum(dtype=np.float64)
-    return np.interp(_LEVELS * below[-1], below - counts / 2, ordered)
+@kernel
+def _sortable(bits: np.ndarray) -> np.ndarray:
+    """Each float32 above its row's number, in the floats' order. NumPy sorts these faster than indices."""
+    packed = np.empty(len(bits), np.int64)
+    for row, each in enumerate(bits):
+        packed[row] = np.int64(each ^ each >> 31 & 0x7FFFFFFF) << 32 | row
+    return packed
+
+
+@kernel
+def _quantiles(order: np.ndarray, scores: np.ndarray, counts: np.ndarray, negative: np.ndarray) -> np.ndarray:
+    """Of all the scores, and of the negatives'. A row stands in the middle of its events."""
+    ordered, middles = np.empty((2, len(order))), np.empty((2, len(order)))
+    events, negatives, found = 0.0, 0.0, 0
+    for i, packed in enumerate(order):
+        row = np.uint32(packed)
+        ordered[0, i], middles[0, i] = scores[row], events + counts[row] / 2
+        ordered[1, found], middles[1, found] = scores[row], negatives + counts[row] / 2
+        events, negatives, found = (
+            events + counts[row],
+            negatives + counts[row] * negative[row],
+            found + negative[row],
+        )
+    quantiles = np.empty((2, len(_LEVELS)))
+    quantiles[0] = np.interp(_LEVELS * events, middles[0], ordered[0])
+    quantiles[1] = np.interp(_LEVELS * negatives, middles[1, :found], ordered[1, :found])
+    return quantiles

@@ -1,6 +1,6 @@
 """Examples as the first stage sees them: features admitted by count, and laid out for sweeps."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +14,8 @@ from oddsmith_core.rules import Rules
 from oddsmith_core.scgis import Matrix
 from oddsmith_core.table import ABSENT, KeyTable
 
-_AHEAD = np.uint64(32)
+_AHEAD = np.uint64(96)
+_CACHED_KEYS = 1 << 16
 _LEAST_DENSITY = 0.3
 """A group that fewer of the examples have is not worth a pass over them all."""
 
@@ -33,6 +34,16 @@ class Numbered:
         """The features and what the rules make of them. `number` is a table's `find` or `add`."""
         keys, values = rules.expand(features)
         return cls(keys.starts, number(keys.values), values)
+
+    @classmethod
+    def parts(
+        cls, chunks: Sequence[Ragged], rules: Rules, number: Callable[[np.ndarray], np.ndarray]
+    ) -> Iterator["Numbered"]:
+        """As `of`, a few rows at a time, so that their keys stay in the processor's cache."""
+        for chunk in chunks:
+            step = len(chunk) * _CACHED_KEYS // (len(chunk.values) + 1) + 1
+            for first in range(0, len(chunk), step):
+                yield cls.of(chunk[first : first + step], rules, number)
 
     def scores(self, weights: np.ndarray) -> np.ndarray:
         """Weights of the shape (outputs, features, lanes) give scores of (outputs, rows, lanes)."""
@@ -65,7 +76,7 @@ class Design:
         """Admits the commonest features that fit in `room`, and all that are `known`."""
         self.rows = sum(map(len, parts))
         table = KeyTable(_likely_distinct(sum(len(part.values) for part in parts)))
-        self._parts = [Numbered.of(part, rules, table.add) for part in parts]
+        self._parts = list(Numbered.parts(parts, rules, table.add))
         counts, crowded = np.zeros(len(table), np.int32), np.zeros(len(table), np.bool_)
         for each in self._parts:
             _count(each.numbers, each.values, counts, crowded)
@@ -124,9 +135,16 @@ def _count(numbers: np.ndarray, values: np.ndarray, counts: np.ndarray, crowded:
         crowded[np.uint32(numbers[k])] |= values[k] < 1
 
 
+@kernel
 def _least_count(counts: np.ndarray, room: int) -> int:
     """The least count that no more than `room` features reach."""
-    return int(np.partition(counts, -room - 1)[-room - 1]) + 1 if len(counts) > room else 1
+    tallies = np.zeros(counts.max() + 1, np.int32)
+    for count in counts:
+        tallies[np.uint32(count)] += 1
+    least, reaching = 1, len(counts)
+    while reaching > room:
+        least, reaching = least + 1, reaching - tallies[least]
+    return least
 
 
 @kernel

@@ -10,6 +10,7 @@ weights stand for the older ones. Both fill in the rows' `forecasts` and `folded
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import repeat
 
 import numpy as np
 
@@ -18,14 +19,15 @@ from oddsmith_core.columns import EVERY_EVENT
 from oddsmith_core.config import Config
 from oddsmith_core.design import Design, Numbered
 from oddsmith_core.emphasis import Emphasis, ordinary_weight
+from oddsmith_core.jit import kernel
 from oddsmith_core.keys import CROSS
-from oddsmith_core.lanes import LANES, aligned_zeros
+from oddsmith_core.lanes import LANES, aligned_zeros, load, store
 from oddsmith_core.odds import against_the_rest, log_losses, outputs_for
 from oddsmith_core.priors import Priors, feature_factors, held_out_derivatives, recentre
 from oddsmith_core.problem import Problem
 from oddsmith_core.rulebook import Rulebook
 from oddsmith_core.table import ABSENT, KeyTable
-from oddsmith_core.window import FOLDS, Rows, joined, newest, spread, write
+from oddsmith_core.window import FOLDS, Rows, joined, last, newest, spread, write
 
 _RUNNER_LANES = (0, 1 + FOLDS, 2 + FOLDS)
 _MOST_WEIGHTS = 1 << 21
@@ -64,8 +66,8 @@ class FirstStage:
         """Fit to all of `chunks`, whose last `new` rows are new."""
         count = sum(map(len, chunks))
         if self._can_forecast(new):
-            rows = newest(chunks, new)
-            self._forecast(chunks, [rows], self._scores(rows))
+            rows = last(chunks, new)
+            self._forecast(chunks, rows, self._scores(rows))
         self.unit = ordinary_weight(chunks)
         self._unsearched += new
         self.emphasis.settle()
@@ -94,10 +96,11 @@ class FirstStage:
             more = np.zeros((self._outputs, len(self._table) * 3 // 2 - known, LANES), np.float32)
             self._weights = np.concatenate([self._weights[:, :known], more], axis=1)
             self._precisions = np.concatenate([self._precisions[:, :known], more], axis=1)
-        factors = feature_factors(design, labels, weights, self._outputs)
-        self._precisions[:, known : len(self._table)] = self.priors.precisions(groups, factors)[
-            :, places >= known
-        ]
+        factors, fresh = (
+            feature_factors(design, labels, weights, self._outputs),
+            np.flatnonzero(places >= known),
+        )
+        self._precisions[:, known : len(self._table)] = self.priors.precisions(groups, factors, fresh)
 
         start, precisions = self._weights.take(places, axis=1), self._precisions.take(places, axis=1)
         scores = design.scores(start)
@@ -105,11 +108,7 @@ class FirstStage:
             self._forecast(chunks, chunks, scores)
         problem, moves = Problem(design.fields, design.matrix, labels, weights, scores), np.zeros_like(start)
         curvatures, gain = self._converge(problem, moves, precisions, most=1)
-        by_chance = (curvatures[..., 0] / (curvatures[..., 0] + precisions[..., 0])).sum() / 2
-        self._weights[:, places], self._precisions[:, places] = (
-            start + moves,
-            precisions + _FIRMNESS * curvatures,
-        )
+        by_chance = sum(map(_absorb, self._weights, self._precisions, moves, curvatures, repeat(places)))
         self._learned, self._unsearched = self._learned + len(labels), self._unsearched + len(labels)
         write(chunks, "folded", against_the_rest(problem.scores(1 + folds)))
         return bool(gain < 2 * by_chance + _SHOCK * curvatures[:, 0, 0].sum())
@@ -166,14 +165,15 @@ class FirstStage:
         self.emphasis.judge(new, np.array([log_losses(each, labels) for each in log_odds]) / self.unit)
         write(chunks, "forecasts", log_odds[0])
 
-    def _scores(self, rows: Rows) -> np.ndarray:
-        return Numbered.of(rows.keys, self.rulebook.rules, self._table.find).scores(self._weights)
+    def _scores(self, chunks: Sequence[Rows]) -> np.ndarray:
+        parts = Numbered.parts([chunk.keys for chunk in chunks], self.rulebook.rules, self._table.find)
+        return np.concatenate([part.scores(self._weights) for part in parts], axis=1)
 
     def _search(self, chunks: Sequence[Rows]) -> None:
         self._unsearched = 0
         rows = newest(chunks, search.rows_to_read(chunks[-1][-100:]))
         rows = replace(rows, weights=self.emphasis.plain([rows]) / np.float32(self.unit))
-        log_odds = _held_out(self._scores(rows), rows.folds)
+        log_odds = _held_out(self._scores([rows]), rows.folds)
         self.rulebook.search(rows, log_odds, self.strengths, int(self._random.integers(1 << 32)))
 
 
@@ -182,6 +182,19 @@ def _lane_weights(runners: np.ndarray, folds: np.ndarray) -> np.ndarray:
     weights *= runners[0][:, None]
     weights[:, _RUNNER_LANES[1]], weights[:, _RUNNER_LANES[2]] = runners[1:]
     return weights
+
+
+@kernel
+def _absorb(
+    weights: np.ndarray, precisions: np.ndarray, moves: np.ndarray, curvatures: np.ndarray, places: np.ndarray
+) -> float:
+    """Take up an update of the features at `places`. Returns the loss that chance alone would have saved."""
+    by_chance = 0.0
+    for i, place in enumerate(places):
+        by_chance += curvatures[i, 0] / (curvatures[i, 0] + precisions[place, 0]) / 2
+        store(weights, place, load(weights, place) + load(moves, i))
+        store(precisions, place, load(precisions, place) + load(curvatures, i) * _FIRMNESS)
+    return by_chance
 
 
 def _held_out(scores: np.ndarray, folds: np.ndarray) -> np.ndarray:

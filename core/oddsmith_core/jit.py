@@ -25,6 +25,11 @@ def inline(function: Function) -> Function:
     return _compile(function, forceinline=True)
 
 
+def unordered(function: Function) -> Function:
+    """As `inline`, but sums may be taken in any order, so that loops take them by the vector."""
+    return _compile(function, forceinline=True, fastmath={"reassoc", "contract", "nsz"})
+
+
 def intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
     """numba's `intrinsic`, typed as kernels see it: they do not pass the definition's first argument."""
     return cast(Callable[..., Any], numba.extending.intrinsic(definition))

@@ -97,7 +97,7 @@ def _softened(log_odds: np.ndarray) -> np.ndarray:
 def _as_counts(weights: np.ndarray, positive: np.ndarray) -> np.ndarray:
     """The rarer class limits what is known. Scaled like this, its weight tells as much as a count would."""
     weights = weights / weights.max()
-    rarer = weights[positive == (weights @ positive < weights.sum() / 2)]
+    rarer = weights * (positive == (weights @ positive < weights.sum() / 2))
     return weights * (rarer.sum() / (rarer @ rarer) if rarer.any() else 1)
 
 

@@ -20,6 +20,7 @@ _PULLS = np.array([0.5, 5.0])
 """How firmly a group is held to its level. A few odd texts make most of the loss, so words' groups more."""
 _INTERCEPT = 0.05
 _RANGE = 7.0
+_ALL = slice(None)
 
 
 class Priors:
@@ -32,12 +33,14 @@ class Priors:
     def levels(self) -> dict[str, float]:
         return dict(zip(("values", "words"), np.exp(self._levels).tolist(), strict=True))
 
-    def precisions(self, groups: Groups, factors: np.ndarray) -> np.ndarray:
-        """Of the shape of `factors`, which are from `feature_factors`."""
+    def precisions(
+        self, groups: Groups, factors: np.ndarray, chosen: np.ndarray | slice = _ALL
+    ) -> np.ndarray:
+        """Of the `chosen` features, by output and lane. `factors` are from `feature_factors`."""
         logs = self._levels[groups.wordy] + (groups.distinct & 3 == CROSS) + self._offsets_of(groups)
-        precisions = factors * np.exp(logs).astype(np.float32)[groups.members, None]
-        precisions[:, 0] = _INTERCEPT
-        return precisions
+        levels = np.exp(logs).astype(np.float32)
+        levels[groups.members[0]] = _INTERCEPT
+        return factors[:, chosen] * levels[groups.members[chosen], None]
 
     def step(self, groups: Groups, slopes: np.ndarray, bends: np.ndarray, longest: float) -> float:
         """Move by the held-out loss's derivatives in each group's log precision. Returns the likely gain."""

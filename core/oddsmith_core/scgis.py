@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oddsmith_core.jit import Function, _compile, inline, kernel
+from oddsmith_core.jit import inline, kernel, unordered
 from oddsmith_core.lanes import LANES, larger, load, prefetch, store, zero
 
 LARGEST_SCORE = 30.0
@@ -63,12 +63,7 @@ def release(state: np.ndarray, totals: np.ndarray, shares: np.ndarray) -> None:
             totals.flat[at] = rest + shares.flat[at]
 
 
-def _unordered(function: Function) -> Function:
-    """As `inline`, but sums may be taken in any order, so that one model's loops take rows by the vector."""
-    return _compile(function, forceinline=True, fastmath={"reassoc", "contract", "nsz"})
-
-
-@_unordered
+@unordered
 def exponential(x: Any) -> Any:
     """The exponential of at most 2 either way, to seven digits, in arithmetic that lanes have."""
     x = x * 0.125
@@ -78,7 +73,7 @@ def exponential(x: Any) -> Any:
     return y * y
 
 
-@_unordered
+@unordered
 def error(odds: Any, weight: Any) -> tuple[Any, Any]:
     """One example's part in `compare`. Its weight is negative unless it has the class being fitted."""
     against = 1 / (1 + odds)
@@ -110,7 +105,7 @@ def take_step(
     return step
 
 
-@_unordered
+@unordered
 def compare(
     first: np.uint64, last: np.uint64, rows: np.ndarray, values: np.ndarray, state: np.ndarray
 ) -> tuple[Any, Any]:

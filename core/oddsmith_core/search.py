@@ -9,10 +9,11 @@ from itertools import combinations
 
 import numpy as np
 
-from oddsmith_core.jit import kernel
+from oddsmith_core.jit import kernel, unordered
 from oddsmith_core.keys import SIZE, group_of, groups_of, mix
 from oddsmith_core.odds import sigmoid, targets
 from oddsmith_core.rules import DOUBLING, Rule, slot_of, slot_table
+from oddsmith_core.vectors import plus, read, write
 from oddsmith_core.window import Rows
 
 _MOST_ROWS = 100_000
@@ -20,6 +21,7 @@ _WORK = 24_000_000
 """Pairs times examples."""
 _MOST_SIDES = 40
 _MOST_CLASSES = 3
+_MOST_BITS = 16
 _PRECISIONS = np.array([2.0, 12.0, 80.0], np.float32)
 
 
@@ -81,32 +83,35 @@ def _codes(starts: np.ndarray, keys: np.ndarray, slots: np.ndarray, shifts: np.n
 @kernel
 def _gains(codes: np.ndarray, pairs: np.ndarray, errors: np.ndarray, halves: np.ndarray) -> np.ndarray:
     bits = 8
-    while bits < 16 and 1 << bits < len(halves) // 2:
+    while bits < _MOST_BITS and 1 << bits < len(halves) // 2:
         bits += 1
     size = 1 << bits
-    cells = np.empty((size + 1, 2, 2), np.float32)
-    flat, places = cells.reshape(-1, 2), np.empty(len(halves), np.uint32)
-    gains = np.empty(len(pairs))
+    # A gap and a bend for each cell in each half, and last for the rows that lack a side.
+    cells, places = np.empty(4 * size + 4, np.float32), np.empty(len(halves), np.uint32)
+    gains, both = np.empty(len(pairs)), (np.float32(0), np.float32(0))
     for pair in range(len(pairs)):
         left, right = codes[pairs[pair, 0]], codes[pairs[pair, 1]]
         for row in range(len(halves)):
-            place = np.uint32(left[row] * right[row]) >> np.uint32(32 - bits)
-            places[row] = 2 * (place if left[row] and right[row] else size) + halves[row]
-        flat[:] = 0
-        for row in range(len(halves)):
-            flat[places[row], 0] += errors[row, 0]
-            flat[places[row], 1] += errors[row, 1]
-        saved = np.zeros(len(_PRECISIONS))
-        for cell in range(size):
-            gap, bend, other_gap, other_bend = (
-                cells[cell, 0, 0],
-                cells[cell, 0, 1],
-                cells[cell, 1, 0],
-                cells[cell, 1, 1],
-            )
-            if bend * other_bend > 0:
-                for i in range(len(_PRECISIONS)):
-                    one, other = gap / (bend + _PRECISIONS[i]), other_gap / (other_bend + _PRECISIONS[i])
-                    saved[i] += one * (other_gap - one * other_bend / 2) + other * (gap - other * bend / 2)
-        gains[pair] = saved.max()
+            product = np.uint32(left[row] * right[row])
+            places[row] = 4 * (product >> np.uint32(32 - bits) if product else size) + 2 * halves[row]
+        cells[:] = 0
+        for row, place in enumerate(places):
+            write(cells, place, plus(read(cells, place, both), read(errors, 2 * row, both)))
+        gains[pair] = max([_saved(cells[: 4 * size], precision) for precision in _PRECISIONS])
     return gains
+
+
+@unordered
+def _saved(cells: np.ndarray, precision: np.float32) -> np.float32:
+    """The loss that each half's weights save the other half."""
+    saved, half = np.float32(0), np.float32(0.5)
+    for cell in range(len(cells) // 4):
+        gap, bend, other_gap, other_bend = (
+            cells[4 * cell],
+            cells[4 * cell + 1],
+            cells[4 * cell + 2],
+            cells[4 * cell + 3],
+        )
+        one, other = gap / (bend + precision), other_gap / (other_bend + precision)
+        saved += one * (other_gap - one * other_bend * half) + other * (gap - other * bend * half)
+    return saved

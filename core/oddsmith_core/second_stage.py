@@ -7,14 +7,11 @@ weight at a time; one Hessian, taken from a sample, serves the model and all its
 With many classes there is one row for each example and class, that class against the rest.
 """
 
-import math
-
 import numpy as np
 
 from oddsmith_core.blend import OWN_FROM, Blend
-from oddsmith_core.jit import kernel
+from oddsmith_core.inputs import MODELS, Inputs
 from oddsmith_core.keys import groups_of
-from oddsmith_core.lanes import store, widen, zero
 from oddsmith_core.odds import sigmoid, targets
 from oddsmith_core.signals import STATISTICS, STEP, SURPRISE, statistics_of
 from oddsmith_core.window import FOLDS, Rows
@@ -35,10 +32,9 @@ AMPLE_INFORMATION = 3 * _MOST_GROUPS * _LOSS_PER_GROUP
 class SecondStage:
     def __init__(self) -> None:
         self.blend = Blend.untrained()
-        self._lanes = np.repeat(self.blend.weights[:, :, None], 1 + FOLDS, axis=2)
+        self._lanes = np.repeat(self.blend.weights[:, :, None], MODELS, axis=2)
         self._precisions = np.array([0.0, 10.0, 100.0])
         self._usual = 100.0
-        self._memory = np.empty(0, np.float32)
 
     def fit(
         self, rows: Rows, log_odds: np.ndarray, weights: np.ndarray, strengths: dict[int, float], trust: float
@@ -51,21 +47,11 @@ class SecondStage:
         self._adopt(_choose_groups(rows, strengths, int(information / _LOSS_PER_GROUP) * (outputs == 1)))
         slots = self.blend.word_slots(rows.keys, rows.signals, outputs)
         starts = rows.signals.starts if outputs == 1 else np.arange(len(positive) + 1)
-        inputs = self._zeros((len(positive), len(self._lanes), STATISTICS))
-        _fill(starts, statistics_of(rows.signals), slots, inputs)
-        inputs[:, 0, 0], inputs[:, 0, 1] = log_odds.ravel(), 1
+        inputs = Inputs(log_odds.ravel(), starts, statistics_of(rows.signals), slots, len(self.blend.groups))
         by_lane = weights * (folds != np.arange(-1, FOLDS)[:, None])
-        scores = self._newton(inputs.reshape(len(inputs), -1), positive.astype(np.float32), by_lane, trust)
+        scores = self._newton(inputs, positive.astype(np.float32), by_lane, trust)
         self.blend = Blend(self.blend.groups, self._lanes[:, :, 0].astype(np.float32))
         return scores[1 + folds, np.arange(len(folds))].reshape(log_odds.shape)
-
-    def _zeros(self, shape: tuple[int, ...]) -> np.ndarray:
-        """In the last fit's memory: to fault in as much anew would take longer than to fill it."""
-        size = math.prod(shape)
-        if size > len(self._memory):
-            self._memory = np.empty(size + size // 4, np.float32)
-        self._memory[:size] = 0
-        return self._memory[:size].reshape(shape)
 
     def _adopt(self, groups: np.ndarray) -> None:
         """Groups that stay keep their weights and their priors."""
@@ -75,15 +61,13 @@ class SecondStage:
         self._precisions = np.where(sources >= 0, self._precisions[sources], self._usual)
         self.blend = Blend(groups, self._lanes[:, :, 0].astype(np.float32))
 
-    def _newton(
-        self, inputs: np.ndarray, positive: np.ndarray, weights: np.ndarray, trust: float
-    ) -> np.ndarray:
+    def _newton(self, inputs: Inputs, positive: np.ndarray, weights: np.ndarray, trust: float) -> np.ndarray:
         """Improve the lanes. Returns the scores, by lane."""
-        size = inputs.shape[1]
+        size = len(self._lanes) * STATISTICS
         centre = np.zeros(size, np.float32)
         centre[: OWN_FROM * STATISTICS] = Blend.untrained(trust).weights.ravel()
         lanes = self._lanes.reshape(size, -1).T.astype(np.float32)
-        scores = lanes @ inputs.T
+        scores = inputs.times(lanes)
         precisions = np.outer(self._precisions, _STIFFNESS).ravel().astype(np.float32)
         precisions[:STATISTICS], precisions[STATISTICS + SURPRISE] = 1.0, _SURPRISE_PRECISION
         fresh = True
@@ -92,9 +76,9 @@ class SecondStage:
             bends = weights * chance * (1 - chance)
             if fresh:
                 covariance = np.linalg.inv(_hessian(inputs, bends[0]) + np.diag(precisions))
-            slopes = (weights * (positive - chance)) @ inputs - precisions * (lanes - centre)
+            slopes = inputs.summed(weights * (positive - chance)) - precisions * (lanes - centre)
             steps = (slopes @ covariance).astype(np.float32)
-            moves = steps @ inputs.T
+            moves = inputs.times(steps)
             promised = (slopes * steps).sum(axis=1)
             squares = moves * moves
             curvatures = np.vecdot(bends, squares)
@@ -161,25 +145,14 @@ def _choose_groups(rows: Rows, strengths: dict[int, float], room: int) -> np.nda
     return np.array(sorted(common[: min(room, _MOST_GROUPS)]), np.int64)
 
 
-def _hessian(inputs: np.ndarray, bends: np.ndarray) -> np.ndarray:
+def _hessian(inputs: Inputs, bends: np.ndarray) -> np.ndarray:
     """From evenly spaced draws, in which a row's chance is its share of the curvature."""
+    chosen = np.arange(len(bends))
     if len(bends) > _HESSIAN_ROWS:
         each = max(bends.sum(dtype=np.float64), 1e-30) / _HESSIAN_ROWS
         draws = np.diff(np.floor(bends.cumsum(dtype=np.float64) / each + 0.5), prepend=0)
         chosen = np.flatnonzero(draws)
-        inputs, bends = inputs[chosen], (draws[chosen] * each).astype(np.float32)
-    scaled = inputs * np.sqrt(bends)[:, None]
+        bends = (draws[chosen] * each).astype(np.float32)
+    scaled = inputs.rows(chosen)
+    scaled *= np.sqrt(bends)[:, None]
     return (scaled.T @ scaled).astype(np.float64)
-
-
-@kernel
-def _fill(starts: np.ndarray, words: np.ndarray, slots: np.ndarray, inputs: np.ndarray) -> None:
-    places, flat = inputs.shape[1], inputs.reshape(-1, STATISTICS)
-    for row in range(len(inputs)):
-        first, shared = row * places, zero(flat)
-        for i in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-            word = widen(words, i) * STEP
-            store(flat, first + OWN_FROM + slots[i], word)
-            if slots[i] >= -1:
-                shared = shared + word
-        store(flat, first + 2, shared)

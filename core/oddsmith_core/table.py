@@ -13,7 +13,7 @@ from oddsmith_core.lanes import aligned_zeros, prefetch
 ABSENT = -1
 _BUCKET = 8
 """Slots in a cache line."""
-_AHEAD, _BLOCK = 16, 512
+_AHEAD, _BLOCK = 96, 1024
 _ONE = np.uint64(1)
 
 

@@ -90,9 +90,18 @@ def _as_slice(indices: np.ndarray) -> slice | np.ndarray:
     return slice(indices[0], indices[-1] + 1) if indices[-1] - indices[0] == len(indices) - 1 else indices
 
 
+def last(chunks: Sequence[Rows], count: int) -> list[Rows]:
+    """The newest `count` rows, still in their chunks."""
+    taken: list[Rows] = []
+    for chunk in reversed(chunks):
+        if count > 0:
+            taken.append(chunk[-count:] if count < len(chunk) else chunk)
+        count -= len(chunk)
+    return taken[::-1]
+
+
 def newest(chunks: Sequence[Rows], count: int) -> Rows:
-    total = sum(map(len, chunks))
-    return picked(chunks, np.arange(max(total - count, 0), total))
+    return Rows.concatenate(last(chunks, count) or [chunks[0][:0]])
 
 
 def spread(chunks: Sequence[Rows], count: int) -> Rows:
