@@ -16,6 +16,9 @@ class Lookout:
         self._counts = counts
         self._table = KeyTable(0)
 
+    def __len__(self) -> int:
+        return len(self._table)
+
     def events(self, features: Ragged, now: float) -> np.ndarray:
         """The rows that have such a feature."""
         if departing := self._counts.departing:

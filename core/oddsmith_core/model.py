@@ -28,7 +28,7 @@ class Model:
     informed: Calibration
     """For the second stage."""
     watched: float = 1.0
-    """The share of batches whose signals are needed. Below 1, the blend uses only the surprise."""
+    """The share of events whose signals are needed. Below 1, the blend uses only the surprise."""
 
     def __post_init__(self) -> None:
         if self.weights.shape != (outputs_for(len(self.classes)), len(self.keys)):

@@ -20,6 +20,8 @@ from oddsmith_core.scorer import Scorer
 from oddsmith_core.trainer import Trainer, Verdict
 
 _STEP_SECONDS = 300.0
+_CALM_STEP_SECONDS = 1200.0
+"""For a step whose scores do not depend on the counts."""
 _LONGEST_STEP = 4096
 _STEP_SHARES = 1 / 20_000, 1 / 200
 """The least and the most rows in a step, as shares of all the rows before it."""
@@ -44,7 +46,7 @@ class Replay:
         self._sightings: list[Sightings] = []
         self._labels: list[Labels] = []
         self._rows = self._step_start = self._position = 0
-        self._now, self._sparing = -np.inf, False
+        self._now, self._seconds, self._sparing = -np.inf, _STEP_SECONDS, False
 
     def play(
         self,
@@ -89,15 +91,16 @@ class Replay:
         least, most = (
             min(int(self._step_start * share) + 1, _LONGEST_STEP) - taken for share in _STEP_SHARES
         )
-        timely = int(times[:most].searchsorted(self._now + _STEP_SECONDS))
+        timely = int(times[:most].searchsorted(self._now + self._seconds))
         return min(max(timely, least), len(times))
 
     def _advance(self, now: float) -> None:
-        self._step_start, self._now = self._rows, now
+        rows, self._step_start, self._now = self._rows - self._step_start, self._rows, now
         self._join(now)
         if self.trainer.due(now):
             self._retrain(now)
-        self._sparing = self.scorer.next_is_sparing()
+        self._sparing = self.scorer.next_is_sparing(rows)
+        self._seconds = _CALM_STEP_SECONDS if self._sparing and not self.scorer.surprised else _STEP_SECONDS
 
     def _join(self, now: float) -> None:
         sightings = Sightings.concatenate(self._sightings) if self._sightings else None

@@ -19,21 +19,26 @@ from oddsmith_core.reasons import named, strongest
 from oddsmith_core.scored import Scored, to_records
 from oddsmith_core.signals import read_signals
 
-_GOLDEN = (5**0.5 - 1) / 2
-"""Its multiples fall evenly, and in step with no number of partitions."""
-
 
 class Scorer:
     def __init__(self, config: Config, counts: LiveCounts, reader: Reader) -> None:
         self.config, self.counts, self.reader = config, counts, reader
         self.predictor: Predictor | None = None
         """Assign to swap models."""
-        self._lookout, self._turn = Lookout(counts), 0.0
+        self._lookout = Lookout(counts)
+        self._owed = 0.0
+        """How many events the sample of signals is short of its share."""
 
-    def next_is_sparing(self) -> bool:
-        """For a stream, once a batch: whether the model can do without most of that batch's signals."""
-        self._turn = (self._turn + _GOLDEN) % 1
-        return self.predictor is not None and self._turn >= self.predictor.model.watched
+    @property
+    def surprised(self) -> bool:
+        """Whether any feature was a surprise when a sparing batch last looked."""
+        return len(self._lookout) > 0
+
+    def next_is_sparing(self, events: int) -> bool:
+        """Whether a stream's next batch can do without most signals. `events` came since it last asked."""
+        share = 1.0 if self.predictor is None else self.predictor.model.watched
+        self._owed = 0.0 if share == 1 else self._owed + events * (share - (self._owed >= 0))
+        return self._owed < 0
 
     def score(self, events: Events, now: float, stale: bool = False, sparing: bool = False) -> Scored:
         """`now` is the time to which counts decay. While they are `stale`, the first stage answers alone.

@@ -8,6 +8,7 @@ import pytest
 from oddsmith.simulator import CHANGED, NEW, Simulator
 from oddsmith_core.batches import NO_LABEL
 from oddsmith_core.config import Schema
+from oddsmith_core.evidence import signals_of
 from oddsmith_core.keys import VALUE, field_group
 from oddsmith_core.measures import measure
 from oddsmith_core.ragged import Ragged
@@ -218,6 +219,41 @@ def test_a_new_campaign_moves_scores_within_seconds_and_with_no_retrain(unlabell
     assert at_first > 1.5
     assert abs(after) < at_first / 2
     assert abs(gaps[~new & (stream.campaigns != CHANGED)].mean()) < 0.35
+
+
+def test_a_calm_stream_logs_a_sample_of_signals_and_still_sees_a_surprise():
+    """A long stream that the second stage cannot help, and then a new site that nearly always gets clicks."""
+    count, random = 420_000, np.random.default_rng(5)
+    site = np.where(
+        (np.arange(count) > 400_000) & (random.random(count) < 0.02), 30, random.integers(0, 30, count)
+    )
+    stream = stream_of({"site": names(site)}, np.append(np.linspace(-1.5, 1.5, 30), 3)[site])
+    stream = replace(stream, times=stream.times / 20, label_times=stream.times / 20 + 1)
+    _, replay = replayed(stream[:400_000])
+    replay.trainer.config = replace(replay.trainer.config, retrain_every=np.inf)
+    stream, new = stream[400_000:], site[400_000:] == 30
+    share = replay.trainer.live.watched
+    scored = play(replay, stream)
+    assert 0.4 < share < 0.6
+    assert (signals_of(scored.evidence).lengths > 0)[~new].mean() == pytest.approx(share, abs=0.15)
+    assert scored.probabilities[new][0] < 0.6 and scored.probabilities[new][-100:].min() > 0.8
+
+    events, now = replay.reader.events(stream.events)[0], stream.times[-1]
+    whole, sparing = (replay.scorer.score(events, now, sparing=each) for each in (False, True))
+    assert (signals_of(sparing.evidence).lengths > 0).tolist() == new.tolist()
+    assert sparing.probabilities.tolist() == whole.probabilities.tolist()
+
+
+def test_the_second_stage_comes_back_when_a_calm_stream_turns_bursty():
+    count, random = 600_000, np.random.default_rng(6)
+    site, hour = random.integers(0, 30, count), np.arange(count) // 3600
+    bursts = random.normal(0, 0.5, (hour[-1] + 1, 30))[hour, site] * (np.arange(count) > 450_000)
+    stream = stream_of({"site": names(site)}, np.linspace(-1.5, 1.5, 30)[site] + bursts)
+    _, replay = replayed(stream[:450_000])
+    assert replay.trainer.live.watched < 0.5
+    scored = play(replay, stream[450_000:])
+    assert replay.trainer.live.watched == 1 and replay.verdicts[-1].figures["second_stage"]
+    assert np.corrcoef(logit(scored.probabilities)[-50_000:], bursts[-50_000:])[0, 1] > 0.15
 
 
 def test_a_sudden_change_in_a_large_window_is_learned_within_a_few_retrains():

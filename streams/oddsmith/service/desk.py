@@ -87,7 +87,7 @@ class Desk:
             # One wrong timestamp must not age the counts for all.
             now = float(np.partition(times, len(times) // 2)[len(times) // 2])
             stale = serving.stale(now, len(events))
-            scored = serving.scorer.score(events, now, stale, serving.scorer.next_is_sparing())
+            scored = serving.scorer.score(events, now, stale, serving.scorer.next_is_sparing(len(events)))
             texts, sightings = serving.scorer.records(events, scored, values), scored.sightings(events, times)
             bounds = _bounds(shares)
             for index, (first, last) in enumerate(pairwise(events.indices.searchsorted(bounds).tolist())):
