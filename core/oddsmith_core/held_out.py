@@ -26,6 +26,7 @@ class HeldOut(Batch):
     counts: np.ndarray
     """How many events each stands for."""
     folds: np.ndarray
+    signalled: np.ndarray
     plain: np.ndarray
     """The first stage's log-odds."""
     informed: np.ndarray
@@ -42,22 +43,33 @@ def hold_out(chunks: Sequence[Rows], unit: float, by_audits: bool, room: int) ->
     plain[: serials.searchsorted(_YOUNG * serials[-1])] = np.nan
     plain = np.where(np.isnan(plain), joined(chunks, "folded"), plain)
     kept = np.flatnonzero((weights > 0) & (joined(chunks, "audited") | (not by_audits)))
-    thinning = np.ones(len(kept))
+    signalled, thinning = np.concatenate([chunk.signals.lengths > 0 for chunk in chunks]), np.ones(len(kept))
     if len(kept) > room:
         misses, random = (
             1 - np.exp(-log_losses(plain[kept], labels[kept])),
             np.random.default_rng(serials[-1]),
         )
         chosen, thinning = _thin(misses, room, random)
-        signalled = np.concatenate([chunk.signals.lengths > 0 for chunk in chunks])[kept]
-        older, lacking = np.flatnonzero(signalled[: chosen[0]]), np.count_nonzero(~signalled[chosen])
+        older, lacking = (
+            np.flatnonzero(signalled[kept[: chosen[0]]]),
+            np.count_nonzero(~signalled[kept[chosen]]),
+        )
         if len(older) and lacking > room / 2:
             more, more_thinning = _thin(misses[older], int(lacking), random)
             chosen, thinning = np.append(older[more], chosen), np.append(more_thinning, thinning)
         kept = kept[chosen]
     weights, counts = weights[kept] / unit * thinning, joined(chunks, "boosts")[kept] * thinning
     plain, folds = plain[kept], joined(chunks, "folds")[kept]
-    return HeldOut(serials[kept], labels[kept], weights, counts, folds, plain, np.full_like(plain, np.nan))
+    return HeldOut(
+        serials[kept],
+        labels[kept],
+        weights,
+        counts,
+        folds,
+        signalled[kept],
+        plain,
+        np.full_like(plain, np.nan),
+    )
 
 
 def _thin(misses: np.ndarray, room: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

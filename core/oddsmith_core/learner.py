@@ -98,7 +98,7 @@ class Learner:
         held_out = hold_out(
             window.chunks, self._first.unit, self._audits.enough, rows_to_fit(window.chunks[-1])
         )
-        informed, rows = _with_signals(window, held_out)
+        informed, rows = held_out.signalled, window.by_serial(held_out.serials[held_out.signalled])
         plain, weights = held_out.plain[informed], held_out.weights[informed]
         # Counts of the mistakes that users report say more about the last model than about the traffic.
         self._blended = not self._audits.biased and has_two_classes(rows.labels, _ENOUGH_SIGNALS)
@@ -111,8 +111,8 @@ class Learner:
 
     def _apply_second(self, window: Window, new_chunks: list[Rows]) -> HeldOut:
         held_out = hold_out(new_chunks, self._first.unit, self._audits.enough, _JUDGED_ROWS)
-        if self._blended and len(held_out):
-            informed, rows = _with_signals(window, held_out)
+        if self._blended and held_out.signalled.any():
+            informed, rows = held_out.signalled, window.by_serial(held_out.serials[held_out.signalled])
             held_out.informed[informed] = self._second.blend.scores(
                 held_out.plain[informed], rows.keys, rows.signals
             )
@@ -206,13 +206,6 @@ def _share_to_watch(window: Window, held_out: HeldOut) -> float:
     information = information_in(newest.plain[:, 0], newest.labels, newest.weights) / newest.counts.sum()
     needed = max(2 * rows_to_fit(window.chunks[-1]), AMPLE_INFORMATION / max(information, 1e-12))
     return float(np.clip(needed / len(window), _LEAST_WATCHED, 1))
-
-
-def _with_signals(window: Window, held_out: HeldOut) -> tuple[np.ndarray, Rows]:
-    """Which of the held-out examples have signals, and their rows."""
-    rows = window.by_serial(held_out.serials)
-    informed = rows.signals.lengths > 0
-    return informed, rows if informed.all() else rows[informed]
 
 
 def _calibrate(rows: HeldOut, scores: np.ndarray, recent: float) -> tuple[Calibration, np.ndarray]:

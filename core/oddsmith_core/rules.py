@@ -18,6 +18,7 @@ DOUBLING = 2
 _MOST_VALUES = 16
 """How many of a group's values enter a cross."""
 _PLACES = 1 << 12
+_NO_VALUES = np.empty(0, np.float32)
 _ONE, _ODD = np.uint64(1), np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -68,10 +69,11 @@ class Rules:
         room = len(features.values) + len(features) * (1 + len(self.rules)) + _MOST_VALUES**2
         starts = np.zeros(len(features) + 1, np.int64)
         keys = np.empty(room, np.uint64)
-        while not _expand(features.starts, features.values, self._slots, self._plans, starts, keys):
+        lone = _are_lone(features.values)
+        while not _expand(features.starts, features.values, lone, self._slots, self._plans, starts, keys):
             keys = np.empty(2 * len(keys), np.uint64)
         keys = keys[: starts[-1]]
-        return Ragged(starts, keys), _values(starts, keys)
+        return Ragged(starts, keys), _NO_VALUES if lone or _are_lone(keys) else _values(starts, keys)
 
 
 def slot_table(groups: Iterable[int]) -> np.ndarray:
@@ -122,12 +124,13 @@ def _crossed(group: np.uint64, left: np.uint64, right: np.uint64) -> np.uint64:
 def _expand(
     starts: np.ndarray,
     keys: np.ndarray,
+    lone: bool,
     slots: np.ndarray,
     plans: np.ndarray,
     new_starts: np.ndarray,
     new_keys: np.ndarray,
 ) -> bool:
-    """False if `new_keys` is too short."""
+    """False if `new_keys` is too short. If `lone`, no row has two keys of a group."""
     # One past where each slot's keys end. Slots count from 1, and 0 takes the rest.
     ends = np.zeros(2 * len(plans) + 1, np.uint64)
     out = np.uint64(0)
@@ -142,17 +145,18 @@ def _expand(
         out += last - first
         for k in range(first, last if len(plans) else first):
             ends[np.uint64(slot_of(slots, group_of(keys[k])) + 1)] = k + _ONE
-        for plan in range(len(plans)):
+        for plan in range(len(plans) if last > first else 0):
             a, a_shift, b, b_shift = plans[plan, 0], plans[plan, 1], plans[plan, 2], plans[plan, 3]
-            if min(ends[a], ends[b]) <= first:
-                continue
-            left, right = ends[a] - _ONE, ends[b] - _ONE
-            lefts, rights = _run_back(keys, first, left), _run_back(keys, first, right)
-            group, made = plans[plan, 4], out
-            if lefts == 1 and rights == 1:
+            group, made, present = plans[plan, 4], out, min(ends[a], ends[b]) > first
+            left, right = max(ends[a], _ONE) - _ONE, max(ends[b], _ONE) - _ONE
+            if lone:
+                # Written whether or not it is kept, since a branch on missing values is hard to predict.
                 new_keys[out] = _crossed(group, keys[left] >> a_shift, keys[right] >> b_shift)
-                out += _ONE
+                out += np.uint64(present)
                 continue
+            if not present:
+                continue
+            lefts, rights = _run_back(keys, first, left), _run_back(keys, first, right)
             if out + _MOST_VALUES**2 + len(plans) > len(new_keys):
                 return False
             for i in range(lefts):
@@ -171,12 +175,18 @@ def _expand(
 
 
 @kernel
-def _values(starts: np.ndarray, keys: np.ndarray) -> np.ndarray:
+def _are_lone(keys: np.ndarray) -> bool:
+    """Whether no two neighbours are of one group."""
     repeats, later = False, keys[1:]
     for k in range(len(later)):
         repeats |= keys[k] ^ later[k] <= VALUE_MASK
-    values = np.empty(len(keys) if repeats else 0, np.float32)
-    for row in range(len(starts) - 1 if repeats else 0):
+    return not repeats
+
+
+@kernel
+def _values(starts: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    values = np.empty(len(keys), np.float32)
+    for row in range(len(starts) - 1):
         at = starts[row]
         while at < starts[row + 1]:
             stop = run_end(keys, at, starts[row + 1])

@@ -166,7 +166,8 @@ class Window:
 
     def by_serial(self, serials: np.ndarray) -> Rows:
         """`serials` rise, and are all in the window."""
-        chunks = [chunk for chunk in self.chunks if chunk.serials[-1] >= serials[0]]
+        first = serials[0] if len(serials) else self._chunks[-1].serials[-1]
+        chunks = [chunk for chunk in self.chunks if chunk.serials[-1] >= first]
         return picked(chunks, joined(chunks, "serials").searchsorted(serials))
 
     def after(self, position: int) -> list[Rows]:
@@ -232,7 +233,7 @@ class Window:
         self._count(rows, 1)
         self.arrived += len(rows)
         self._latest_time = max(self._latest_time, rows.times.max())
-        if self._chunks and self._chunks[-1].size + rows.size < _CHUNK_BYTES:
+        if self._chunks and self._chunks[-1].size + rows.size < _CHUNK_BYTES // 2:
             rows = Rows.concatenate([self._chunks.pop(), rows])
         self._chunks.append(rows)
 
