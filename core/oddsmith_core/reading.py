@@ -14,6 +14,7 @@ from oddsmith_core.config import Schema
 from oddsmith_core.features import limits, marks
 from oddsmith_core.features.mail.carriers import CARRIERS, messages_in
 from oddsmith_core.features.mail.layout import MailLayout
+from oddsmith_core.features.mail.mime import Raw
 from oddsmith_core.features.packed import Header
 from oddsmith_core.features.rows import SeenGroups, side_by_side, tidy
 from oddsmith_core.features.scan import NULL, TYPE, Scan, Scanner
@@ -121,11 +122,12 @@ class Reader:
         found = self._event_scanner.cells(value).texts().items()
         return described | {key: (names[key >> VALUE_BITS + 2], text) for key, (_, text) in found}
 
-    def _scan(self, values: Ragged) -> tuple[Scan, dict[int, bytes], dict[int, Rejection]]:
+    def _scan(self, values: Ragged) -> tuple[Scan, dict[int, Raw], dict[int, Rejection]]:
         """The fields, and by row the raw messages and the refusals."""
         if self.schema.format == "rfc822":
             no_fields = self._event_scanner.scan(Ragged.from_bytes([b"{}"] * len(values)))
-            return no_fields, dict(enumerate(values.to_bytes())), {}
+            whole, spans = values.values.data, enumerate(pairwise(values.starts.tolist()))
+            return no_fields, {row: whole[start:end] for row, (start, end) in spans}, {}
         scan = self._event_scanner.scan(values, self.header)
         messages, unreadable = messages_in(scan, self._carrier_slots)
         return scan, messages, {each.index: each for each in (*unreadable, *scan.rejections)}

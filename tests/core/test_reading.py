@@ -97,3 +97,8 @@ def test_named_classes():
 
 def test_no_records():
     assert len(READER.events(batch())[0]) == len(read_labels()[0]) == 0
+
+
+def test_a_label_in_quotes_is_not_taken_for_a_number_with_the_same_spelling():
+    events, rejections = READER.events(batch(b'{"label":"1e0"}', b'{"label":1e0}'))
+    assert (events.labels.tolist(), [each.index for each in rejections]) == ([-1, 1], [0])

@@ -136,12 +136,12 @@ def _hash_marks(text: np.ndarray, marks: np.ndarray, hashes: np.ndarray) -> int:
 def _distinct(text: np.ndarray, marks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The first row of each value, and each row's value, counted from 1. It is 0 where there is none."""
     firsts, kinds = np.empty(len(marks), np.int64), np.zeros(len(marks), np.int64)
-    hashes, places = np.empty(len(marks), U), np.empty(8 * len(marks) + 8, np.int32)
+    hashes, places = np.empty(len(marks), U), np.empty(8 * len(marks) + 8, np.uint32)
     count, mask = 0, U(0)
     for i in range(len(marks)):
         if marks[i, END] > marks[i, START]:
             mask = mask or clear(places, len(marks))
-            kinds[i] = 1 + intern(places, mask, hashes, count, _hash_mark(text, marks, i))
+            kinds[i] = 1 + intern(places, mask, hashes, count, _hash_mark(text, marks, i) + U(marks[i, TYPE]))
             if kinds[i] > count:
                 firsts[count], count = i, count + 1
     return firsts[:count], kinds

@@ -11,6 +11,7 @@ from oddsmith_core.ragged import Ragged
 U = np.uint64
 _SPREAD = U(0x9E3779B97F4A7C15)
 _STAMPS = 1 << 14
+_FREE = 2**32 - 1
 
 
 def tidy(rows: Ragged) -> Ragged:
@@ -21,6 +22,8 @@ def tidy(rows: Ragged) -> Ragged:
 
 def side_by_side(left: Ragged, right: Ragged) -> Ragged:
     """Each row of `left`, followed by the same row of `right`."""
+    if not len(left.values):
+        return right
     pairs = Ragged.concatenate([left, right])[np.arange(2 * len(left)).reshape(2, -1).T.ravel()]
     return Ragged(pairs.starts[::2].copy(), pairs.values)
 
@@ -62,7 +65,7 @@ def _tidy(starts: np.ndarray, keys: np.ndarray) -> None:
     longest = start = 0
     for row in range(1, len(starts)):
         longest = max(longest, starts[row] - starts[row - 1])
-    places, lists = np.empty(8 * longest + 8, np.int32), np.empty((2, longest + 1), U)
+    places, lists = np.empty(8 * longest + 8, np.uint32), np.empty((2, longest + 1), U)
     stamps, numbers = np.zeros(_STAMPS, np.int32), np.empty((2, longest + 1), np.int64)
     for row in range(1, len(starts)):
         source, target = keys[start : starts[row]], keys[starts[row - 1] :]
@@ -118,7 +121,7 @@ def clear(places: np.ndarray, count: int) -> np.uint64:
     while size < 4 * count:
         size *= 2
     for i in range(size):
-        places[i] = -1
+        places[i] = _FREE
     return U(size - 1)
 
 
@@ -126,8 +129,11 @@ def clear(places: np.ndarray, count: int) -> np.uint64:
 def intern(places: np.ndarray, mask: np.uint64, items: np.ndarray, count: int, item: np.uint64) -> int:
     """The index of an item among the first `count`. A new one is added as number `count`."""
     place = item * _SPREAD >> U(40) & mask
-    while places[place] >= 0 and items[U(places[place])] != item:
+    # A free place leads to the item itself. So nothing branches on whether it is new, which is a toss-up.
+    items[U(count)] = item
+    while True:
+        index = min(int(places[place]), count)
+        if items[U(index)] == item:
+            places[place] = index
+            return index
         place = place + U(1) & mask
-    if places[place] < 0:
-        places[place], items[count] = count, item
-    return places[place]

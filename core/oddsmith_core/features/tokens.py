@@ -6,11 +6,11 @@ address stays whole. It also counts as each domain or network that it lies in.
 
 import numpy as np
 
-from oddsmith_core.features.memory import byte, helper, load
+from oddsmith_core.features.memory import WIDTH, byte, first_of, helper, load, within
 from oddsmith_core.features.words import ITSELF, SHAPE, absorb, emit_word
 
 U = np.uint64
-_DOT, _AT, _OPEN, _CLOSE, _QUOTE = b'.@<>"'
+_DOT, _AT, _OPEN, _CLOSE, _QUOTE, _COLON, _W = b'.@<>":w'
 _SCHEME_END, _WWW = (U(int.from_bytes(each, "little")) for each in (b"://", b"www."))
 _LINK_BYTES = 200
 _TAG_BYTES = 300
@@ -108,6 +108,12 @@ def cut_links(
 ) -> int:
     """The tokens of the links that are written out in a text."""
     while at < end - 4:
+        skipped = first_of(
+            within(text, at, _COLON, _COLON) | within(text, at, _W, _W) & within(text, at + 3, _DOT, _DOT)
+        )
+        at += min(skipped, WIDTH)
+        if skipped >= WIDTH or at >= end - 4:
+            continue
         bits = load(text, at)
         if bits & U(0xFFFFFF) == _SCHEME_END or bits & U(0xFFFFFFFF) == _WWW:
             start = at

@@ -1,7 +1,6 @@
 """Which headers count, in which field, and how each is cut."""
 
 import re
-from functools import lru_cache
 
 from oddsmith_core.features.cells import PATTERN, TOKENS, WORDS
 
@@ -33,7 +32,6 @@ _FIELDS = {
 }
 
 
-@lru_cache(maxsize=4096)
 def treatment(name: str) -> tuple[str, int] | None:
     """The field and the cut for a header's name in small letters. None for an earlier filter's verdict."""
     if _VERDICT.search(name):
@@ -49,7 +47,8 @@ def without_verdict(subject: str) -> str:
     >>> without_verdict("***SPAM*** Hello"), without_verdict("Re: [Spam 7.1] Hello")
     ('Hello', 'Re: Hello')
     """
-    return _VERDICT_IN_SUBJECT.sub("", subject)
+    folded = subject.casefold()
+    return _VERDICT_IN_SUBJECT.sub("", subject) if "spam" in folded or "junk" in folded else subject
 
 
 def domain(address: str) -> list[str]:
@@ -58,7 +57,7 @@ def domain(address: str) -> list[str]:
     >>> domain("Jo <jo@News.Shop.example>")
     ['shop', 'example']
     """
-    return address.rpartition("@")[2].partition(">")[0].lower().split(".")[-2:]
+    return address.rpartition("@")[2].partition(">")[0].lower().rsplit(".", 2)[-2:]
 
 
 def signers(signatures: list[str]) -> list[str]:

@@ -1,9 +1,10 @@
 """Lays messages out as cells, in a fixed few fields under `mail`."""
 
+import struct
 from collections.abc import Collection, Mapping
 from functools import lru_cache
-from itertools import accumulate, islice, pairwise
-from operator import itemgetter
+from itertools import islice, pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,18 +12,49 @@ from oddsmith_core.batches import Rejection
 from oddsmith_core.features import limits
 from oddsmith_core.features.cells import LINKS, PATTERN, PHRASES, TAGS, TOKENS, WORDS, Cells
 from oddsmith_core.features.mail import headers
-from oddsmith_core.features.mail.mime import MailTooLargeError, Message, parse
+from oddsmith_core.features.mail.mime import MailTooLargeError, Message, Raw, parse
 from oddsmith_core.features.mail.page import read_page
-from oddsmith_core.features.memory import padded
+from oddsmith_core.features.memory import PADDING
 from oddsmith_core.keys import field_hash
-from oddsmith_core.ragged import Ragged
-
-Piece = tuple[str, str, int, str]
-"""A field, a tag, a cut and a text. The same text under two tags gives two features of one field."""
 
 _TAG_BITS = (1 << 40) - 1
 _OF_THE_SENDER = frozenset(("from", "reply-to", "return-path", "message-id"))
+_SPECIAL = _OF_THE_SENDER | {"received", "subject", "content-type", "dkim-signature"}
 _RANGES = ["0", "1", *(f"{1 << bits} to {(2 << bits) - 1}" for bits in range(1, 40))]
+
+
+class _Place(NamedTuple):
+    """Where a text counts. The same text under two tags gives two features of one field."""
+
+    field: str
+    tag: str
+    cell: bytes
+    """The first two columns of its cell."""
+
+
+Piece = tuple[_Place, str]
+
+
+def _place(field: str, tag: str, cut: int) -> _Place:
+    # The tag changes those bits of the field's hash that do not say the group.
+    return _Place(
+        field, tag, struct.pack("=Qq", field_hash(f"mail.{field}") ^ field_hash(tag) & _TAG_BITS, cut)
+    )
+
+
+_BODY, _HIDDEN, _SENDERS_NAME = (
+    _place("body", "", WORDS),
+    _place("hidden", "", WORDS),
+    _place("from", "name", WORDS),
+)
+_LINKED, _SPELLED_LINKS, _MARKUP = (
+    _place("links", "", TOKENS),
+    _place("links", "", LINKS),
+    _place("html", "", TAGS),
+)
+_ATTACHMENTS, _RELAYS = _place("attachments", "", TOKENS), _place("relays", "", TOKENS)
+_STRUCTURE, _LAYOUT = _place("structure", "", PHRASES), _place("layout", "", PHRASES)
+_ID_PATTERN, _TYPE_PATTERN = _place("message_id", "", PATTERN), _place("structure", "content-type", PATTERN)
 
 
 class MailLayout:
@@ -30,72 +62,82 @@ class MailLayout:
 
     def __init__(self, ignored: Collection[str]) -> None:
         self._ignored = {name.lower().removeprefix("mail.") for name in ignored if name.startswith("mail.")}
+        self._header = lru_cache(maxsize=4096)(self._look_up)
 
-    def cells(self, messages: Mapping[int, bytes], count: int) -> tuple[Cells, list[Rejection]]:
+    def cells(self, messages: Mapping[int, Raw], count: int) -> tuple[Cells, list[Rejection]]:
         """Cells for `count` events, of which some have a message."""
-        rows: list[list[Piece]] = [[]] * count
-        rejections = []
-        for index, raw in messages.items():
+        sheet, rejections = _Sheet(count), []
+        for index in sorted(messages):
             try:
-                rows[index] = self._pieces(parse(raw))
+                sheet.add(index, self._pieces(parse(messages[index])))
             except MailTooLargeError as error:
                 rejections.append(Rejection(index, "too_large", str(error)))
-        return _cells(rows), rejections
+        return sheet.cells(), rejections
 
-    def describe(self, raw: bytes) -> dict[int, tuple[str, str]] | None:
+    def describe(self, raw: Raw) -> dict[int, tuple[str, str]] | None:
         """For each key of a message, its field and its text. None if it is past the limits."""
         try:
             pieces = self._pieces(parse(raw))
         except MailTooLargeError:
             return None
-        described = {}
-        for key, (cell, text) in _cells([pieces]).texts().items():
-            field, tag, _, _ = pieces[cell]
+        sheet, described = _Sheet(1), {}
+        sheet.add(0, pieces)
+        for key, (cell, text) in sheet.cells().texts().items():
+            field, tag, _ = pieces[cell][0]
             described[key] = f"mail.{field}", f"{tag}: {text}" if tag and tag != field else text
         return described
 
     def _pieces(self, message: Message) -> list[Piece]:
         pieces = _content_pieces(message) + self._header_pieces(message)
-        return [each for each in pieces if each[0] not in self._ignored] if self._ignored else pieces
+        return [each for each in pieces if each[0].field not in self._ignored] if self._ignored else pieces
 
     def _header_pieces(self, message: Message) -> list[Piece]:
         pieces, names, traits, domains = [], [], [], {}
+        header, longest_name, longest = self._header, limits.NAME_CHARACTERS, limits.HEADER_CHARACTERS
         for written, values in islice(message.headers.items(), limits.HEADERS):
-            name = written[: limits.NAME_CHARACTERS].lower()
-            treatment = headers.treatment(name)
-            if treatment is None or (self._ignored and f"headers.{name}" in self._ignored):
+            place, special = header(written if len(written) <= longest_name else written[:longest_name])
+            if place is None:
                 continue
             names.append(written)
-            field, cut = treatment
-            if name == "received":
-                values = headers.without_dates(values)
-                traits.append(f"{len(values)} relays")
-                pieces.append((field, "", cut, " ".join(values)[: 8 * limits.HEADER_CHARACTERS]))
-                continue
-            text = " ".join(values)[: limits.HEADER_CHARACTERS]
-            if name in _OF_THE_SENDER:
-                domains[name] = headers.domain(text)
-            if field == "subject":
-                text = headers.without_verdict(text)
-            elif field == "from":
-                pieces.append((field, "name", WORDS, text.partition("<")[0]))
-            elif field == "message_id":
-                own, _, text = text.partition("@")
-                pieces.append((field, "", PATTERN, own))
-            elif name == "content-type":
-                pieces.append((field, name, PATTERN, text))
-            elif name == "dkim-signature":
-                text = " ".join(headers.signers(values))
-            elif field == "to":
-                traits.append(f"{_about(text.count('@'))} in {name}")
-            pieces.append((field, name, cut, text))
+            text = values[0] if len(values) == 1 else " ".join(values)
+            if len(text) > longest:
+                text = text[:longest]
+            if special:
+                name = place.tag
+                if name in _OF_THE_SENDER:
+                    domains[name] = headers.domain(text)
+                if place.field == "to":
+                    traits.append(f"{_about(text.count('@'))} in {name}")
+                elif name == "received":
+                    traits.append(f"{len(values)} relays")
+                    place, text = _RELAYS, " ".join(headers.without_dates(values))[: 8 * longest]
+                elif name == "subject":
+                    text = headers.without_verdict(text)
+                elif name == "from":
+                    pieces.append((_SENDERS_NAME, text.partition("<")[0]))
+                elif name == "message-id":
+                    own, _, text = text.partition("@")
+                    pieces.append((_ID_PATTERN, own))
+                elif name == "content-type":
+                    pieces.append((_TYPE_PATTERN, text))
+                elif name == "dkim-signature":
+                    text = " ".join(headers.signers(values))
+            pieces.append((place, text))
         if claimed := domains.pop("from", None):
             traits += [
                 f"{name} outside the sender's domain" for name, own in domains.items() if own != claimed
             ]
         order = map(" then ".join, pairwise(names))
-        pieces.append(("layout", "", PHRASES, "\n".join([*names, *order, *traits])))
+        pieces.append((_LAYOUT, "\n".join([*names, *order, *traits])))
         return pieces
+
+    def _look_up(self, written: str) -> tuple[_Place | None, bool]:
+        """Where a header counts, if it does, and whether more is made of it than its text."""
+        name = written.lower()
+        if (treatment := headers.treatment(name)) is None or f"headers.{name}" in self._ignored:
+            return None, False
+        field, cut = treatment
+        return _place(field, name, cut), field == "to" or name in _SPECIAL
 
 
 def _content_pieces(message: Message) -> list[Piece]:
@@ -108,31 +150,37 @@ def _content_pieces(message: Message) -> list[Piece]:
         text = f"{page.shown}\n{text}"
         traits.append(f"{_about(len(page.links))} links")
         if page.hidden.strip():
-            pieces.append(("hidden", "", WORDS, page.hidden))
-        pieces.append(("links", "", TOKENS, " ".join(page.links)))
-        pieces.append(("html", "", TAGS, html))
+            pieces.append((_HIDDEN, page.hidden))
+        pieces += [(_LINKED, " ".join(page.links)), (_MARKUP, html)]
     if attached := message.attachments:
         traits += [f"{each.mimetype:.100} of {_about(each.encoded_size)} bytes" for each in attached]
         names = " ".join(f"{each.mimetype:.100} {each.filename[-200:]}" for each in attached)
-        pieces.append(("attachments", "", TOKENS, names))
-    pieces.append(("structure", "", PHRASES, "\n".join(traits)))
-    return [*pieces, ("links", "", LINKS, text), ("body", "", WORDS, text.strip())]
+        pieces.append((_ATTACHMENTS, names))
+    return [*pieces, (_STRUCTURE, "\n".join(traits)), (_SPELLED_LINKS, text), (_BODY, text.strip())]
 
 
 def _about(count: int) -> str:
     return _RANGES[count.bit_length()]
 
 
-@lru_cache(maxsize=4096)
-def _seed(field: str, tag: str) -> int:
-    """A field's hash, in which the tag changes the bits that do not say the group."""
-    return field_hash(f"mail.{field}") ^ field_hash(tag) & _TAG_BITS
+class _Sheet:
+    """Takes each message's pieces as bytes while they are still in the cache. Rows must rise."""
 
+    def __init__(self, rows: int) -> None:
+        self._counts = [0] * (rows + 1)
+        self._texts: list[bytes] = []
+        self._columns: list[bytes] = []
+        self._lengths = [0]
 
-def _cells(rows: list[list[Piece]]) -> Cells:
-    pieces = [piece for row in rows for piece in row]
-    fields, tags, cuts, texts = (map(itemgetter(column), pieces) for column in range(4))
-    text = Ragged.from_bytes(list(map(str.encode, texts)))
-    seeds = np.fromiter(map(_seed, fields, tags), np.uint64, len(pieces)).view(np.int64)
-    table = np.column_stack([seeds, np.fromiter(cuts, np.int64), text.starts[:-1], text.starts[1:]])
-    return Cells(padded(text.values), np.array([0, *accumulate(map(len, rows))], np.int64), table)
+    def add(self, row: int, pieces: list[Piece]) -> None:
+        self._counts[row + 1] = len(pieces)
+        texts = [text.encode() for _, text in pieces]
+        self._columns += [place.cell for place, _ in pieces]
+        self._lengths += map(len, texts)
+        self._texts.append(b"".join(texts))
+
+    def cells(self) -> Cells:
+        ends = np.fromiter(self._lengths, np.int64, len(self._lengths)).cumsum()
+        columns = np.frombuffer(b"".join(self._columns), np.int64).reshape(-1, 2)
+        text = np.frombuffer(bytearray().join([*self._texts, bytes(PADDING)]), np.uint8)
+        return Cells(text, np.cumsum(self._counts), np.column_stack([columns, ends[:-1], ends[1:]]))

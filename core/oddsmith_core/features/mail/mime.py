@@ -1,5 +1,6 @@
 """A message's headers, texts and attachments, however badly it is formed."""
 
+import math
 import re
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -14,6 +15,10 @@ _UTF8_LABEL = re.compile(rb'charset="?utf-?8', re.IGNORECASE)
 _TEXT_TYPE = re.compile(rb"^(content-type:[ \t]*text/\w+).*(?:\n[ \t].*){0,8}", re.IGNORECASE | re.MULTILINE)
 _ENCLOSED_MESSAGES = 3
 _MOST_SEARCHED_BYTES = 1 << 29
+_SHORT_BYTES = math.isqrt(_MOST_SEARCHED_BYTES)
+
+
+Raw = bytes | memoryview
 
 
 class MailTooLargeError(ValueError):
@@ -29,11 +34,13 @@ class Message:
     flaws: list[str] = field(default_factory=list)
 
 
-def parse(raw: bytes) -> Message:
+def parse(raw: Raw) -> Message:
     """The texts include those of the messages that this one encloses, as a mail program shows them."""
     if len(raw) > limits.MAIL_BYTES:
         raise MailTooLargeError(f"the message is larger than {limits.MAIL_BYTES >> 20} MB")
     message = _parse(raw)
+    if not message.attachments:
+        return message
     enclosed = [each for each in message.attachments if each.mimetype == "message/rfc822"]
     for each in enclosed[:_ENCLOSED_MESSAGES]:
         with suppress(ParseError):
@@ -43,24 +50,30 @@ def parse(raw: bytes) -> Message:
     return message
 
 
-def _parse(raw: bytes) -> Message:
+def _parse(given: Raw) -> Message:
     # The line that an mbox adds is no part of the message, and holds a date.
-    if envelope := _ENVELOPE.match(raw, 0, 1000):
-        raw = raw[envelope.end() :]
-    _check_lines(raw)
-    found = _HEAD_END.search(raw)
-    cut = found.start() if found else len(raw)
-    head, body = _defused(raw[: min(cut, limits.HEADER_BYTES)]), _defused(raw[cut:])
+    envelope = _ENVELOPE.match(given, 0, 1000)
+    raw = bytes(given[envelope.end() if envelope else 0 :])
+    # Most messages are too short to need checking or defusing, and have no charset to doubt.
+    if not (harmless := len(raw) <= _SHORT_BYTES and raw.isascii()):
+        _check_lines(raw)
     try:
-        mail = parse_email(_labelled(head, body), mode="lazy")
+        mail = parse_email(raw if harmless else _labelled(*_split(raw)), mode="lazy")
     except ParseError:
-        return _unparsed(head, body)
+        return _unparsed(*_split(raw))
     flaws = [warning.kind for warning in mail.warnings]
     message = Message(mail.headers, mail.text_plain, mail.text_html, mail.attachments, flaws)
     parts = len(message.plain) + len(message.html) + len(message.attachments)
     if parts > limits.MAIL_PARTS:
         raise MailTooLargeError(f"the message has {parts:,} parts, and the limit is {limits.MAIL_PARTS:,}")
-    return message if parts else _unparsed(head, body)
+    return message if parts else _unparsed(*_split(raw))
+
+
+def _split(raw: bytes) -> tuple[bytes, bytes]:
+    """The headers and the rest, each defused."""
+    found = _HEAD_END.search(raw)
+    cut = found.start() if found else len(raw)
+    return _defused(raw[: min(cut, limits.HEADER_BYTES)]), _defused(raw[cut:])
 
 
 def _check_lines(raw: bytes) -> None:
@@ -73,7 +86,7 @@ def _check_lines(raw: bytes) -> None:
 
 def _defused(text: bytes) -> bytes:
     """The parser searches on from each `=?` for the end of an encoded word, so very many are left encoded."""
-    if len(text) ** 2 > _MOST_SEARCHED_BYTES and text.count(b"=?") * len(text) > _MOST_SEARCHED_BYTES:
+    if len(text) > _SHORT_BYTES and text.count(b"=?") * len(text) > _MOST_SEARCHED_BYTES:
         return text.replace(b"=?", b"= ?")
     return text
 
