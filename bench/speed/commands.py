@@ -21,15 +21,16 @@ _PEERS = {"Vowpal Wabbit": "documented", "Vowpal Wabbit, private bindings": "pri
 @click.command()
 @click.option("--rows", default=1_000_000)
 @click.option("--rounds", default=3)
-def backtest(rows: int, rounds: int) -> None:
+@click.option("--bursty", is_flag=True, help="Traffic on which the second stage serves.")
+def backtest(rows: int, rounds: int, bursty: bool) -> None:
     """`oddsmith backtest` beside Vowpal Wabbit, driven from Python over the same file."""
     seconds: dict[str, list[float]] = {name: [] for name in ("oddsmith", *_PEERS)}
     losses = {}
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "clicks.csv")
-        write_csv(path, min(rows, 30_000))
+        write_csv(path, min(rows, 150_000))
         run([*ODDSMITH, "backtest", path])  # Compiles the kernels.
-        truth = -np.log(write_csv(path, rows)[rows // 2 :]).mean()
+        truth = -np.log(write_csv(path, rows, bursty)[rows // 2 :]).mean()
         for _ in range(rounds):
             output, spent = run([*ODDSMITH, "backtest", path, "--json"])
             figures = orjson.loads(output)

@@ -22,6 +22,7 @@ _SIZES = (
 )
 """About as many values as Criteo's 26 categories have."""
 _EFFECTS = 1_000_003
+_SPELL = 7200
 _HEX = np.array([b"%04x" % number for number in range(1 << 16)])
 
 
@@ -50,8 +51,9 @@ class Clicks:
 
 
 class Traffic:
-    def __init__(self, fields: int = FIELDS, classes: int = 2) -> None:
-        self.taken = 0
+    def __init__(self, fields: int = FIELDS, classes: int = 2, bursty: bool = False) -> None:
+        """If `bursty`, each value of one category also has an effect that changes from spell to spell."""
+        self.taken, self._bursty = 0, bursty
         self._random = random = np.random.default_rng(1)
         self._counts = [
             (random.uniform(0, 4), random.uniform(0.8, 2), random.choice([0, 0.2, 0.45]))
@@ -78,6 +80,9 @@ class Traffic:
             columns[f"C{number}"] = pa.array(digits).cast(pa.string())
         first, second = (codes[place] for place in np.argsort(np.abs(self._sizes - 25))[:2])
         log_odds += 0.3 * self._effects[(first ^ second) % _EFFECTS]
+        if self._bursty:
+            spells = (columns["id"].to_numpy() // _SPELL).astype(np.uint64) << np.uint64(32)
+            log_odds += 0.5 * self._effects[_scramble(spells + first) % _EFFECTS]
 
         shares = softmax(np.pad(log_odds, ((0, 0), (1, 0))), axis=1)
         labels = (shares.cumsum(axis=1)[:, :-1] < random.random((count, 1))).sum(axis=1)
@@ -85,9 +90,9 @@ class Traffic:
         return Clicks(pa.table(columns), labels.astype(np.int16), shares[np.arange(count), labels])
 
 
-def write_csv(path: Path, rows: int) -> np.ndarray:
+def write_csv(path: Path, rows: int, bursty: bool = False) -> np.ndarray:
     """With no id and no time, as Criteo's own file. Returns the true probability of each label."""
-    clicks = Traffic().take(rows)
+    clicks = Traffic(bursty=bursty).take(rows)
     table = clicks.table.drop_columns("id").append_column("label", pa.array(clicks.labels))
     csv.write_csv(table, path, csv.WriteOptions(quoting_style="none"))
     return clicks.chances

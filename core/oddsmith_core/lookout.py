@@ -3,7 +3,6 @@
 import numpy as np
 
 from oddsmith_core.counts import LiveCounts
-from oddsmith_core.jit import kernel
 from oddsmith_core.ragged import Ragged
 from oddsmith_core.signals import are_surprises
 from oddsmith_core.table import ABSENT, KeyTable
@@ -27,16 +26,5 @@ class Lookout:
             self._table = KeyTable.of(keys[are_surprises(self._counts, keys, now)])
         if not len(self._table):
             return np.empty(0, np.int64)
-        return _holders(features.starts, self._table.find(features.values))
-
-
-@kernel
-def _holders(starts: np.ndarray, numbers: np.ndarray) -> np.ndarray:
-    rows, count = np.empty(len(starts), np.int64), 0
-    for row in range(len(starts) - 1):
-        highest = np.int32(ABSENT)
-        for k in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-            highest = max(highest, numbers[k])
-        rows[count] = row
-        count += highest != ABSENT
-    return rows[:count]
+        places = np.flatnonzero(self._table.find(features.values) != ABSENT)
+        return np.unique(features.starts.searchsorted(places, "right") - 1)
