@@ -83,13 +83,47 @@ def test_minimum_errs_less_than_all_for_every_key():
     assert least.mean() < 0.7 * every.mean()
 
 
+def test_small_counts_err_as_in_a_sketch_of_twice_the_size():
+    large = filled([], 2 * 12_000)
+    large.total = 2.0**31  # from here on, a cell holds one count
+    large.add(KEYS)
+    np.testing.assert_array_equal(excess(filled(size=12_000)), excess(large))
+
+
+@given(st.lists(st.tuples(st.integers(0, 30), st.sampled_from([0, 1, 16_384, 32_767, 2**30]), st.booleans())))
+def test_counts_that_outgrow_half_a_cell_are_never_low_nor_above_those_of_whole_cells(additions):
+    parts, whole, exact = (CountSketch(96), CountSketch(96)), CountSketch(96, "all"), np.zeros(31)
+    for key, amount, side in additions[:40]:
+        if whole.total + amount < 2**32:
+            parts[side].add([key], amount)
+            whole.add([key], amount)
+            exact[key] += amount
+    parts[0].merge(parts[1])
+    found = parts[0].estimate(range(31))
+    assert ((exact <= found) & (found <= whole.estimate(range(31)))).all()
+
+
+def test_a_sketch_saved_with_whole_cells_means_the_same_and_merges_with_a_new_one():
+    saved = (
+        b"ODSM\x01\0\0\0\xcf\x17\xb5\x8am\x04\xd2sa\0\0\0\0\0\0\0"
+        b'["SavedSketch",{"update":"minimum","seed":0,"total":70008.0,"cells":["array",["<u4",[3,4,1],0]]}]'
+    ) + bytes(7)
+    saved += np.array([0, 3, 0, 70005, 0, 70005, 3, 0, 0, 0, 3, 70005], "<u4").tobytes()
+    old, new = CountSketch.from_bytes(saved), filled(["a", "a"], 48)
+    assert old.estimate(["a", "b", "c", "d"]).tolist() == [3, 70005, 70005, 0]
+    old.merge(new)
+    new.merge(CountSketch.from_bytes(saved))
+    assert old.to_bytes() == new.to_bytes()
+    assert old.estimate(["a", "b"]).tolist() == [5, 70005]
+
+
 def test_amounts_stay_with_their_keys_in_a_long_list():
     amounts = np.arange(10_000)
     assert (filled(range(10_000), 1 << 24, amounts=amounts).estimate(range(10_000)) == amounts).all()
 
 
 @pytest.mark.parametrize("update", RULES)
-@pytest.mark.parametrize("power", [24, 32, 40])
+@pytest.mark.parametrize("power", [15, 24, 31, 32, 40])
 def test_a_counter_goes_on_past(power, update):
     sketch = filled(["a", "b"], update=update, amounts=[2**power - 3, 1])
     for _ in range(5):

@@ -16,7 +16,10 @@ def _rotate(bits: np.uint64, by: int) -> np.uint64:
 
 @helper
 def murmur(text: np.ndarray, start: int, end: int, seed: np.uint64) -> np.uint64:
-    """The low 64 bits of the hash. Seeds below 2**32 give what every other implementation gives."""
+    """The low 64 bits of the hash. Seeds below 2**32 give what every other implementation gives.
+
+    It reads eight bytes at a time from `start`, and none of those reads begins after `end`.
+    """
     h1 = h2 = seed
     at = start
     while end - at >= 16:
@@ -27,7 +30,7 @@ def murmur(text: np.ndarray, start: int, end: int, seed: np.uint64) -> np.uint64
         at += 16
     # A missing part of the tail is zero, and zero leaves the state as it is: no branch is needed.
     h1 ^= _rotate((load(text, at) & FIRST_BYTES[end - at]) * _C1, 31) * _C2
-    h2 ^= _rotate((load(text, at + 8) & FIRST_BYTES[max(end - at - 8, 0)]) * _C2, 33) * _C1
+    h2 ^= _rotate((load(text, at + (end - at & 8)) & FIRST_BYTES[max(end - at - 8, 0)]) * _C2, 33) * _C1
     h1 ^= U(end - start)
     h2 ^= U(end - start)
     h1 += h2

@@ -10,16 +10,13 @@ from numpy.typing import ArrayLike
 
 from oddsmith_core import sketch, wire
 from oddsmith_core.jit import kernel
+from oddsmith_core.library import halves
 from oddsmith_core.library.hashing import hashes
 
 Keys = Iterable[str | bytes | int]
-_BATCH = 4096
-"""So many keys' text and hashes stay in the processor's cache."""
-_PLACES = np.arange(_BATCH)
+_WHOLE = int | np.integer
 _DEEPEST = 32
 _WIDEST = 1 << 32
-_UNSCALED = (1.0,)
-"""A tuple's length is known when a kernel is compiled, which removes its loops over columns."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +25,8 @@ class SavedSketch:
     seed: int
     total: float
     cells: np.ndarray
+    halved: bool = False
+    """The cells are those of `halves`."""
 
 
 class CountSketch:
@@ -40,7 +39,8 @@ class CountSketch:
     - `mean`, `median` and `single` set each to their mean, their median or the first, plus the amount.
 
     Cells take four bytes while every amount is whole and the total is under 2**32. After that, neighbours
-    pair up into cells of eight bytes, so `width` halves and the memory stays the same.
+    pair up into cells of eight bytes, so `width` halves and the memory stays the same. Under
+    `minimum`, a cell of four bytes counts two halves of its keys apart while their counts are small.
 
     >>> sketch = CountSketch(size_bytes=1 << 20, update="minimum")
     >>> sketch.add(["a", "b", "a"])
@@ -51,6 +51,9 @@ class CountSketch:
     >>> sketch.estimate(["a", "b"]), sketch.total
     (array([1. , 0.5]), 1.5)
     """
+
+    _halved = False
+    """The default is for sketches that were pickled without it."""
 
     def __init__(
         self, size_bytes: int = 1 << 20, update: str = "minimum", *, depth: int = 3, seed: int = 0
@@ -64,6 +67,7 @@ class CountSketch:
         self.total = 0.0
         """The sum of all amounts, decayed."""
         self._cells: np.ndarray = np.zeros((depth, size_bytes // (8 * depth) * 2, 1), np.uint32)
+        self._halved = update == "minimum"
         if update == "mean" or (update == "median" and depth % 2 == 0):
             self._cells = _paired(self._cells)
 
@@ -82,41 +86,27 @@ class CountSketch:
     def add(self, keys: Keys, amounts: ArrayLike = 1.0) -> None:
         """Count each key by its amount, or all by the same. If anything is refused, nothing is counted."""
         keys = _listed(keys)
-        count = len(keys)
-        amounts = np.asarray(amounts, np.float64)
-        if amounts.shape not in ((), (count,)):
+        given, added, whole = _checked(amounts, len(keys))
+        if not math.isfinite(self.total + added):
             raise ValueError(
-                f"{count} keys have amounts of the shape {amounts.shape}. Give one, or one each."
+                f"Amounts run from {np.min(given)} to {np.max(given)}. Give finite ones, from 0."
             )
-        least, added, whole = _summed(amounts.ravel())
-        total = self.total + added * (1 if amounts.ndim else count)
-        if not (least >= 0 and math.isfinite(total)):
-            raise ValueError(
-                f"Amounts run from {amounts.min()} to {amounts.max()}. Give finite ones, from 0."
-            )
-        batches = [hashes(keys[first : first + _BATCH], self.seed) for first in range(0, count, _BATCH)]
-        self._make_room(total, whole)
-        own = np.empty((min(count, _BATCH), 1))
-        for number, batch in enumerate(batches):
-            own[: len(batch), 0] = amounts[number * _BATCH :][:_BATCH] if amounts.ndim else amounts
-            arguments = self._cells, batch, _PLACES[: len(batch)], own, _UNSCALED
-            if self.update == "minimum":
-                sketch.add_minimum(*arguments)
-            else:
-                sketch.add_by(sketch.RULES.index(self.update), *arguments)
+        hashed = hashes(keys, self.seed)
+        self._make_room(self.total + added, whole)
+        if self._halved:
+            halves.add(self._cells, hashed, given)
+        else:
+            sketch.add(sketch.RULES.index(self.update), self._cells, hashed, given)
 
     def estimate(self, keys: Keys) -> np.ndarray:
         """Each key's count, as float64."""
-        keys = _listed(keys)
-        found = np.empty((len(keys), 1))
-        for first in range(0, len(keys), _BATCH):
-            batch = hashes(keys[first : first + _BATCH], self.seed)
-            arguments = self._cells, batch, _PLACES[: len(batch)], _UNSCALED, found[first:]
-            if self.update in ("minimum", "all"):
-                sketch.estimate(*arguments)
-            else:
-                sketch.estimate_by(sketch.RULES.index(self.update), *arguments)
-        return found.ravel()
+        hashed = hashes(_listed(keys), self.seed)
+        found = np.empty(len(hashed))
+        if self._halved:
+            halves.estimate(self._cells, hashed, found)
+        else:
+            sketch.estimate(sketch.RULES.index(self.update), self._cells, hashed, found)
+        return found
 
     def error_bound(self, confidence: float = 0.95) -> float:
         """With this chance, a key's estimate is no more than so much above its count. It is never below.
@@ -140,7 +130,11 @@ class CountSketch:
                     f"{name}={getattr(self, name)!r}. Create both with the same arguments."
                 )
         self._make_room(self.total + other.total, whole=other._cells.dtype == np.uint32)
-        self._cells += other._cells if other.width == self.width else _paired(other._cells)
+        if self._halved and other._halved:
+            self._cells = halves.merged(self._cells, other._cells)
+        else:
+            self._cells, self._halved = self._plain(), False
+            self._cells += other._plain() if other.width == self.width else _paired(other._plain())
 
     def decay(self, factor: float) -> None:
         """Multiply every count by a factor from 0 to 1, such as `0.5 ** (elapsed / half_life)`."""
@@ -152,17 +146,20 @@ class CountSketch:
 
     def to_bytes(self) -> bytes:
         """The whole sketch, with a format version and a checksum."""
-        return wire.encode(SavedSketch(self.update, self.seed, self.total, self._cells))
+        return wire.encode(SavedSketch(self.update, self.seed, self.total, self._cells, self._halved))
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
         """Load what `to_bytes` gave. It runs no code from `data`, and damage raises a ValueError."""
         saved = wire.decode(data, SavedSketch)
         cells = saved.cells
-        if cells.shape[2:] != (1,) or cells.dtype not in (np.uint32, np.float64):
+        if cells.shape[2:] != (1,) or cells.dtype not in (
+            np.uint32,
+            np.uint32 if saved.halved else np.float64,
+        ):
             raise wire.WireError(f"No sketch has {cells.dtype} cells of the shape {cells.shape}.")
         loaded = cls(cells.nbytes, saved.update, depth=len(cells), seed=saved.seed)
-        loaded.total, loaded._cells = saved.total, cells
+        loaded.total, loaded._cells, loaded._halved = saved.total, cells, saved.halved
         return loaded
 
     def __repr__(self) -> str:
@@ -170,9 +167,14 @@ class CountSketch:
 
     def _make_room(self, total: float, whole: bool) -> None:
         """Take on a new total. No cell exceeds the total, so it tells when four bytes may be too few."""
-        if self._cells.dtype == np.uint32 and not (whole and total < 1 << 32):
-            self._cells = _paired(self._cells)
+        if not (whole and total < halves.LIMIT):
+            self._cells, self._halved = self._plain(), False
+            if self._cells.dtype == np.uint32 and not (whole and total < 1 << 32):
+                self._cells = _paired(self._cells)
         self.total = total
+
+    def _plain(self) -> np.ndarray:
+        return halves.whole(self._cells) if self._halved else self._cells
 
 
 def _paired(cells: np.ndarray) -> np.ndarray:
@@ -188,15 +190,27 @@ def _listed(keys: Keys) -> list[Any]:
     return keys.tolist() if isinstance(keys, np.ndarray) else list(keys)
 
 
+def _checked(amounts: ArrayLike, count: int) -> tuple[np.ndarray | tuple[float], float, bool]:
+    """The amounts for a kernel, their sum over `count` keys (NaN if any is below 0), and if all are whole."""
+    if isinstance(amounts, float):
+        return (amounts,), amounts * count if amounts >= 0 else math.nan, amounts.is_integer()
+    given = np.asarray(amounts, np.float64)
+    if not given.ndim:
+        return _checked(float(given), count)
+    if given.shape != (count,):
+        raise ValueError(f"{count} keys have amounts of the shape {given.shape}. Give one, or one each.")
+    given = np.ascontiguousarray(given)
+    return given, *_summed(given)
+
+
 @kernel
-def _summed(amounts: np.ndarray) -> tuple[float, float, bool]:
-    """The least amount or else 0, the sum, and whether all are whole."""
-    least, total, whole = 0.0, 0.0, True
+def _summed(amounts: np.ndarray) -> tuple[float, bool]:
+    total, whole = 0.0, True
     for amount in amounts:
-        least, total, whole = min(least, amount), total + amount, whole and amount == np.floor(amount)
-    return least, total, whole
+        total, whole = total + amount if amount >= 0 else np.nan, whole and amount == np.floor(amount)
+    return total, whole
 
 
 def _check_whole(name: str, value: Any, least: int, most: int) -> None:
-    if not (isinstance(value, int | np.integer) and least <= value <= most):
+    if not (isinstance(value, _WHOLE) and least <= value <= most):
         raise ValueError(f"{name} is {value!r}. Give a whole number from {least:,} to {most:,}.")

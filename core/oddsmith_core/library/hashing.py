@@ -7,11 +7,12 @@ than hashing them does.
 from typing import Any
 
 import numpy as np
-from numba import types
+from numba import carray, types
 
 from oddsmith_core.features.memory import PADDING
 from oddsmith_core.features.murmur import murmur
-from oddsmith_core.jit import kernel
+from oddsmith_core.jit import intrinsic, kernel
+from oddsmith_core.lanes import prefetch
 from oddsmith_core.ragged import Ragged
 
 _ADDRESS = types.intp
@@ -20,15 +21,15 @@ _release_gil: Any = types.ExternalFunction("PyGILState_Release", types.void(type
 _clear_error: Any = types.ExternalFunction("PyErr_Clear", types.void())
 _list_item: Any = types.ExternalFunction("PyList_GetItem", _ADDRESS(_ADDRESS, types.intp))
 _utf8: Any = types.ExternalFunction("PyUnicode_AsUTF8AndSize", _ADDRESS(_ADDRESS, _ADDRESS))
-_copy: Any = types.ExternalFunction("memmove", _ADDRESS(_ADDRESS, _ADDRESS, types.intp))
+_AHEAD = 8
 
 
 def hashes(keys: list[Any], seed: int) -> np.ndarray:
     """The low half of each key's MurmurHash3 (x64). Text is UTF-8, and a whole number is its digits."""
-    found = _hash_strings(id(keys), len(keys), seed)
-    if len(found) < len(keys):
+    found = np.empty(len(keys), np.uint64)
+    if not _hash_strings(id(keys), seed, found):
         rows = Ragged.from_bytes([*map(_spelled, keys), bytes(PADDING)])
-        found = _hash_rows(rows.starts[:-1], rows.values, seed)
+        _hash_rows(rows.starts, rows.values, seed, found)
     return found
 
 
@@ -42,30 +43,37 @@ def _spelled(key: Any) -> bytes:
     raise TypeError(f"The key {key!r:.60} is a {type(key).__name__}. Give strings, bytes or whole numbers.")
 
 
+@intrinsic
+def _pointer(_: Any, address: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(types.voidptr))
+
+    return types.voidptr(_ADDRESS), build
+
+
 @kernel
-def _hash_strings(keys: int, count: int, seed: int) -> np.ndarray:
-    """Hash the list at the address `keys`, up to the first item that is not valid text."""
-    starts, places, size = np.zeros(count + 1, np.int64), np.empty(count, np.intp), np.empty(1, np.intp)
+def _hash_strings(keys: int, seed: int, found: np.ndarray) -> bool:
+    """Hash the list at the address `keys`. Returns whether every item was valid text."""
+    items, size, valid = found.view(np.intp), np.empty(1, np.intp), True
     gil = _take_gil()
-    for i in range(count):
-        key = _list_item(keys, i)
-        places[i] = _utf8(key, size.ctypes.data) if key else 0
-        if not places[i]:
+    for i in range(len(items)):
+        items[i] = _list_item(keys, i)
+    for i in range(len(items)):
+        later = carray(_pointer(items[min(i + _AHEAD, len(items) - 1)]), 1, np.uint8)
+        prefetch(later, 0)
+        prefetch(later, 63)
+        text = _utf8(items[i], size.ctypes.data) if items[i] else 0
+        # CPython ends the text with a zero byte. Aligned words that begin no later are safe to read whole.
+        if not text or text % 8:
             _clear_error()
-            count = i
+            valid = False
             break
-        starts[i + 1] = starts[i] + size[0]
-    # The hash reads past a string's end, which only our own buffer allows.
-    text = np.empty(starts[count] + PADDING, np.uint8)
-    for i in range(count):
-        _copy(np.intp(text.ctypes.data) + starts[i], places[i], starts[i + 1] - starts[i])
+        found[i] = murmur(carray(_pointer(text), size[0], np.uint8), 0, size[0], np.uint64(seed))
     _release_gil(gil)
-    return _hash_rows(starts[: count + 1], text, seed)
+    return valid
 
 
 @kernel
-def _hash_rows(starts: np.ndarray, text: np.ndarray, seed: int) -> np.ndarray:
-    found = np.empty(len(starts) - 1, np.uint64)
+def _hash_rows(starts: np.ndarray, text: np.ndarray, seed: int, found: np.ndarray) -> None:
     for i in range(len(found)):
         found[i] = murmur(text, starts[i], starts[i + 1], np.uint64(seed))
-    return found
