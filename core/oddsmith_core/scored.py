@@ -10,7 +10,7 @@ import orjson
 from oddsmith_core.batches import Batch, Events, Sightings
 from oddsmith_core.config import Config
 from oddsmith_core.jit import inline, kernel
-from oddsmith_core.ragged import Ragged
+from oddsmith_core.ragged import Ragged, copy_run
 from oddsmith_core.reasons import no_reasons
 
 _COMMA, _CLOSE = b",]"
@@ -83,9 +83,8 @@ def _ending(kind: int, config: Config) -> bytes:
 
 
 @inline
-def put(source: np.ndarray, first: int, last: int, target: np.ndarray, at: int) -> int:
-    for i in range(last - first):
-        target[np.uint64(at + i)] = source[np.uint64(first + i)]
+def _put(source: np.ndarray, first: int, last: int, target: np.ndarray, at: int) -> int:
+    copy_run(source, first, target, at, last - first)
     return at + last - first
 
 
@@ -107,13 +106,13 @@ def _weave(
     starts, records = np.zeros(len(head_starts), np.int64), np.empty(size, np.uint8)
     at, read = 0, 1
     for row, ending in enumerate(endings):
-        at = put(heads, head_starts[row], head_starts[row + 1], records, at)
+        at = _put(heads, head_starts[row], head_starts[row + 1], records, at)
         for figure in range(figures if models[row] else 0):
-            at = put(texts, text_starts[figure], text_starts[figure + 1], records, at)
+            at = _put(texts, text_starts[figure], text_starts[figure + 1], records, at)
             while digits[np.uint64(read)] != _COMMA and digits[np.uint64(read)] != _CLOSE:
                 records[np.uint64(at)] = digits[np.uint64(read)]
                 at, read = at + 1, read + 1
             read += 1
-        at = put(texts, text_starts[figures + ending], text_starts[figures + ending + 1], records, at)
+        at = _put(texts, text_starts[figures + ending], text_starts[figures + ending + 1], records, at)
         starts[row + 1] = at
     return starts, records[:at]

@@ -17,7 +17,7 @@ from collections.abc import Callable
 from dataclasses import fields, is_dataclass
 from functools import cache
 from types import NoneType, UnionType
-from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin, get_type_hints
+from typing import Any, Literal, NoReturn, TypeVar, Union, cast, get_args, get_origin, get_type_hints
 
 import mmh3
 import numpy as np
@@ -29,6 +29,7 @@ from oddsmith_core.ragged import Ragged
 VERSION = 1
 _MAGIC = b"ODSM"
 _HEADER = struct.Struct("<4sI8sQ")
+_START, _LENGTH = struct.pack("<4sI", _MAGIC, VERSION), struct.Struct("<Q")
 _CHECKED_FROM = 16
 _ALIGNMENT = 16
 _DTYPES = {np.dtype(code).str: np.dtype(code) for code in "?bBhHiIlLqQefd"}
@@ -45,14 +46,18 @@ class WireError(ValueError):
 
 
 def encode(record: object) -> bytes:
+    return b"".join(pieces(record))
+
+
+def pieces(record: object) -> list[Any]:
+    """What `encode` joins: bytes, and flat views of the record's own arrays."""
     body = _Body()
     outline = orjson.dumps([type(record).__name__, body.outline(record)])
-    front = struct.pack("<Q", len(outline)) + outline + _PADDINGS[(_HEADER.size + len(outline)) % _ALIGNMENT]
-    pieces = [front, *body.pieces]
-    checksum = mmh3.mmh3_x64_128()
-    for piece in pieces:
+    front = _LENGTH.pack(len(outline)) + outline + _PADDINGS[(_HEADER.size + len(outline)) % _ALIGNMENT]
+    checksum = mmh3.mmh3_x64_128(front)
+    for piece in body.pieces:
         checksum.update(piece)
-    return b"".join([struct.pack("<4sI8s", _MAGIC, VERSION, checksum.digest()), *pieces])
+    return [_START + checksum.digest()[:8] + front, *body.pieces]
 
 
 def decode(data: bytes | bytearray | memoryview, cls: type[Record]) -> Record:
@@ -63,13 +68,17 @@ def decode(data: bytes | bytearray | memoryview, cls: type[Record]) -> Record:
     build = _builder(cast(Any, cls))
     view = memoryview(data)
     try:
-        _expect(len(view) >= _HEADER.size and view[:4] == _MAGIC, "oddsmith did not write it")
+        if len(view) < _HEADER.size or view[:4] != _MAGIC:
+            raise ValueError("oddsmith did not write it")
         _, version, checksum, length = _HEADER.unpack_from(view)
-        _expect(version == VERSION, f"it has format {version}, and this release reads format {VERSION}")
-        _expect(mmh3.mmh3_x64_128_digest(view[_CHECKED_FROM:])[:8] == checksum, "it is damaged or cut short")
+        if version != VERSION:
+            raise ValueError(f"it has format {version}, and this release reads format {VERSION}")
+        if mmh3.mmh3_x64_128_digest(view[_CHECKED_FROM:])[:8] != checksum:
+            raise ValueError("it is damaged or cut short")
         end = _HEADER.size + length
         name, outline = orjson.loads(view[_HEADER.size : end])
-        _expect(name == cls.__name__, f"it holds {name}")
+        if name != cls.__name__:
+            raise ValueError(f"it holds {name}")
         body = np.frombuffer(view[end + -end % _ALIGNMENT :], np.uint8)
         in_place = not view.readonly and body.ctypes.data % _ALIGNMENT == 0
         return build(outline, body if in_place else body.copy())
@@ -129,9 +138,9 @@ def _builder(annotation: Any) -> _Builder:
     if origin in _LEAVES:
         return _LEAVES[origin]
     if origin in (bool, int, str, NoneType):
-        return lambda node, _: _checked(node, type(node) is origin, origin.__name__)
+        return lambda node, _: node if type(node) is origin else _refuse(node, origin.__name__)
     if origin is Literal:
-        return lambda node, _: _checked(node, node in arguments, f"one of {arguments}")
+        return lambda node, _: node if node in arguments else _refuse(node, f"one of {arguments}")
     if origin in (Union, UnionType):
         return _union_builder([_builder(argument) for argument in arguments], NoneType in arguments)
     if origin is tuple and arguments and arguments[-1] is not Ellipsis:
@@ -167,33 +176,40 @@ def _union_builder(choices: list[_Builder], optional: bool) -> _Builder:
 
 def _dataclass_builder(cls: Any) -> _Builder:
     hints = get_type_hints(cls)
+    # A field's builder is made when it is first met, since a class may hold others of its kind.
+    builder_of = cache(lambda name: _builder(hints[name]))
+    check = _check_rows if issubclass(cls, Ragged) else _check_columns if issubclass(cls, Batch) else None
 
     def build(node: Any, body: np.ndarray) -> Any:
-        _checked(node, type(node) is dict and node.keys() <= hints.keys(), cls.__name__)
-        value = cls(**{name: _builder(hints[name])(item, body) for name, item in node.items()})
-        if isinstance(value, Ragged):
-            _check_rows(value)
-        elif isinstance(value, Batch):
-            _expect(len(set(map(len, vars(value).values()))) == 1, "its columns differ in length")
+        if type(node) is not dict or not node.keys() <= hints.keys():
+            _refuse(node, cls.__name__)
+        value = cls(**{name: builder_of(name)(item, body) for name, item in node.items()})
+        if check:
+            check(value)
         return value
 
     return build
 
 
-def _check_rows(rows: Ragged) -> None:
+def _check_columns(batch: Any) -> None:
+    if len(set(map(len, vars(batch).values()))) != 1:
+        raise ValueError("its columns differ in length")
+
+
+def _check_rows(rows: Any) -> None:
     """Kernels trust `starts`, and check no bounds."""
     starts = rows.starts
-    _expect(starts.dtype == np.int64 and starts.ndim == 1 and len(starts) > 0, "its rows have no starts")
-    in_order = bool((starts[1:] >= starts[:-1]).all())
-    _expect(
-        starts[0] == 0 and starts[-1] == len(rows.values) and in_order, "its rows do not fit their values"
-    )
+    if starts.dtype != np.int64 or starts.ndim != 1 or not len(starts):
+        raise ValueError("its rows have no starts")
+    if starts[0] or starts[-1] != len(rows.values) or np.count_nonzero(starts[1:] < starts[:-1]):
+        raise ValueError("its rows do not fit their values")
 
 
 def _array(node: Any, body: np.ndarray) -> np.ndarray:
     dtype, shape, offset = _untag(node, "array")
-    in_place = 0 <= offset <= len(body) and offset % _ALIGNMENT == 0 and min(shape, default=0) >= 0
-    _expect(in_place, "an array is out of place")
+    # NumPy checks the rest, but would take a length of -1 for all that is left.
+    if not 0 <= offset <= len(body) or offset % _ALIGNMENT or -1 in shape:
+        raise ValueError("an array is out of place")
     return np.ndarray(shape, _DTYPES[dtype], body, offset)
 
 
@@ -208,7 +224,7 @@ def _bytes(node: Any, body: np.ndarray) -> bytes:
 def _anything(node: Any, body: np.ndarray) -> Any:
     """Without an annotation the tag decides. A tuple comes back as a list, and a dataclass is refused."""
     if type(node) is not list:
-        return _checked(node, type(node) is not dict, "a plain value")
+        return node if type(node) is not dict else _refuse(node, "a plain value")
     kinds = {"array": np.ndarray, "float": float, "bytes": bytes, "list": list, "dict": dict}
     return _builder(kinds[node[0]])(node, body)
 
@@ -217,15 +233,8 @@ _LEAVES: dict[Any, _Builder] = {np.ndarray: _array, float: _float, bytes: _bytes
 
 
 def _untag(node: Any, tag: str) -> Any:
-    return _checked(node, type(node) is list and len(node) == 2 and node[0] == tag, tag)[1]
+    return node[1] if type(node) is list and len(node) == 2 and node[0] == tag else _refuse(node, tag)
 
 
-def _checked(node: Any, fits: bool, wanted: str) -> Any:
-    if not fits:
-        raise ValueError(f"{node!r:.60} stands where {wanted} belongs")
-    return node
-
-
-def _expect(holds: bool, otherwise: str) -> None:
-    if not holds:
-        raise ValueError(otherwise)
+def _refuse(node: Any, wanted: str) -> NoReturn:
+    raise ValueError(f"{node!r:.60} stands where {wanted} belongs")

@@ -103,6 +103,26 @@ def test_an_unreadable_record_says_why(data, cls, message):
         wire.decode(data, cls)
 
 
+@pytest.mark.parametrize(("shift", "writable"), [(0, True), (1, True), (8, True), (0, False)])
+def test_arrays_are_read_in_place_only_from_writable_and_aligned_memory(shift, writable):
+    data = wire.encode(Everything(np.arange(9.0)))
+    memory = np.zeros(len(data) + 32, np.uint8)
+    place = memory[-memory.ctypes.data % 16 + shift :][: len(data)]
+    place[:] = np.frombuffer(data, np.uint8)
+    array = wire.decode(place.data if writable else place.data.toreadonly(), Everything).array
+    assert array.tolist() == list(range(9)) and array.flags.writeable and array.flags.aligned
+    assert np.shares_memory(array, memory) == (writable and not shift)
+
+
+@pytest.mark.parametrize(
+    ("shape", "offset"), [([3], 0), ([2], 16), ([-1], 0), ([-2, -1], 0), ([2], 2**63 - 16), ([2**61, 4], 0)]
+)
+def test_an_array_outside_its_record_is_refused(shape, offset):
+    record = sealed(["Everything", {"array": ["array", ["<f8", shape, offset]]}], bytes(16))
+    with pytest.raises(wire.WireError):
+        wire.decode(record, Everything)
+
+
 def test_an_array_of_objects_is_never_written():
     with pytest.raises(TypeError, match="object"):
         wire.encode(Everything(np.array([print])))

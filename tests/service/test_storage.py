@@ -19,19 +19,15 @@ from oddsmith.service import chunks, shelf
 from oddsmith.service.catalog import Catalog
 from oddsmith.service.creation import establish
 from oddsmith.service.formats import Location, Pin, Published
-from oddsmith.service.layout import Layout
+from oddsmith.service.layout import RECORD_BYTES, Layout
 from oddsmith.settings import Settings
 from oddsmith_core import wire
+from tests.service.workers import settings_of
 
 
 @dataclass(frozen=True)
 class Weights:
     values: np.ndarray
-
-
-def settings_of(service):
-    topics = {"events_topic": service.events, "labels_topic": service.labels, "scored_topic": service.scored}
-    return Settings(brokers=service.settings["brokers"], name=service.name, **topics)
 
 
 async def established(settings):
@@ -107,6 +103,14 @@ def test_a_log_that_someone_else_trimmed_is_reported_and_not_passed_over(service
     worker = service.start(role="trainer", partitions=4, shards=4, sketch_size="64MB")
     assert worker.process.wait(600) == 2
     assert f"are gone from {examples}" in worker.log.read_text().splitlines()[-1]
+
+
+@given(st.lists(st.integers(0, 40), max_size=8))
+def test_chunks_are_full_and_hold_every_byte_in_order(sizes):
+    pieces = [np.arange(size * 10_000, dtype=np.int32) for size in sizes]
+    cut = list(chunks._cut(pieces))
+    assert b"".join(cut) == b"".join(pieces)
+    assert all(len(chunk) == RECORD_BYTES for chunk in cut[:-1]) and all(map(len, cut))
 
 
 def test_the_shelf_stays_bounded_reaches_back_days_and_keeps_the_pinned():

@@ -10,6 +10,7 @@ import uuid
 from contextlib import ExitStack, suppress
 
 from oddsmith.embedded.node import free_ports
+from oddsmith.settings import Settings
 from tests.processes import ODDSMITH
 from tests.service.clients import Client, until
 
@@ -119,6 +120,11 @@ class Service(ExitStack):
 
     def logs(self):
         return "\n".join(log.read_text() for log in sorted(self.folder.glob(f"{self.name}-*.log")))
+
+
+def settings_of(service):
+    topics = {"events_topic": service.events, "labels_topic": service.labels, "scored_topic": service.scored}
+    return Settings(brokers=service.settings["brokers"], name=service.name, **topics)
 
 
 def trained_on(count):

@@ -119,7 +119,7 @@ class Group(ConsumerRebalanceListener):
         while True:
             heed_cancellation()
             # Every partition is paused. Asking keeps the membership alive, and brings its errors out.
-            await self._consumer.getmany(timeout_ms=2000)
+            await self._consumer.getmany(timeout_ms=5000)
             with suppress(*INTERRUPTIONS):
                 await asyncio.wait_for(self._show_positions(), _LEAVE_SECONDS)
 

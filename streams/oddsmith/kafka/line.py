@@ -7,14 +7,16 @@ times, so after the login the socket is handed to a protocol that reads an answe
 import asyncio
 import struct
 import time
-from collections.abc import Mapping, Sequence
-from io import BytesIO
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 from aiokafka import errors
 from aiokafka.conn import AIOKafkaConnection
 from aiokafka.protocol.admin import ApiVersionRequest
+from aiokafka.protocol.types import String
+
+from oddsmith.kafka.answers import decoder
 
 Address = tuple[str, int]
 Buffer = bytes | bytearray | memoryview
@@ -23,48 +25,30 @@ REQUEST_SECONDS = 15
 _IDLE_SECONDS = 300.0
 """A connection that was silent for longer may have been dropped on the way, with no word to either end."""
 _SMALL = 4096
-"""An answer up to this size is read in one call. No name or message in a larger one is as long."""
-_SIZE = struct.Struct(">i")
+"""An answer up to this size is read in one call."""
+_SIZE, _HEADER = struct.Struct(">i"), struct.Struct(">hhi")
+_ANSWER_FROM = 8
+"""After its size and the number of its request."""
 
 
 class Question:
-    """A request of aiokafka's. Asked again, it is not encoded again, nor is the same answer decoded again."""
+    """A request of aiokafka's, which is encoded once however often it is asked."""
 
     def __init__(self, request: Any) -> None:
         self._request = request
         self._line: Line | None = None
-        self._last: tuple[bytes, Any] = b"", None
 
-    def encoded(self, line: "Line") -> bytes:
+    def encoded(self, line: "Line") -> tuple[bytes, Callable[[memoryview], Any]]:
+        """In the newest version that the broker knows, and with the decoder of the answer."""
         if line is not self._line:
             prepared = self._request.prepare(line.versions)
             # Only one request is ever on its way, so all have the same number.
-            self._encoded = prepared.build_request_header(0, line.client_id).encode() + prepared.encode()
-            self._line, self._prepared, self._last = line, prepared, (b"", None)
+            header = _HEADER.pack(prepared.API_KEY, prepared.API_VERSION, 0) + line.client_id
+            self._line, self._encoded = (
+                line,
+                (header + prepared.encode(), decoder(prepared.RESPONSE_TYPE.SCHEMA)),
+            )
         return self._encoded
-
-    def decoded(self, answer: bytes | memoryview) -> Any:
-        if not isinstance(answer, bytes):
-            return self._decode(_Views(answer))
-        if answer != self._last[0]:
-            self._last = answer, self._decode(BytesIO(answer))
-        return self._last[1]
-
-    def _decode(self, stream: Any) -> Any:
-        self._prepared.parse_response_header(stream)
-        return self._prepared.RESPONSE_TYPE.decode(stream)
-
-
-class _Views:
-    """A stream for aiokafka's decoders, which hands out long fields without copying them."""
-
-    def __init__(self, data: memoryview) -> None:
-        self._data, self._at = data, 0
-
-    def read(self, size: int) -> bytes | memoryview:
-        field = self._data[self._at : self._at + size]
-        self._at += size
-        return field if size > _SMALL else bytes(field)
 
 
 class Line(asyncio.BufferedProtocol):
@@ -72,11 +56,11 @@ class Line(asyncio.BufferedProtocol):
 
     def __init__(self, login: AIOKafkaConnection, transport: Any, versions: Any, client_id: str) -> None:
         self.versions = {key: (lowest, highest) for key, lowest, highest in versions}
-        self.client_id = client_id
+        self.client_id = String().encode(client_id)
         self._login, self._transport, self._loop = login, transport, asyncio.get_running_loop()
         self._buffer = self._small = memoryview(bytearray(_SMALL))
         self._filled = 0
-        self._answer: asyncio.Future[bytes | memoryview] | None = None
+        self._answer: asyncio.Future[memoryview] | None = None
         self._asked_at = time.monotonic()
         self._watch: asyncio.TimerHandle | None = None
         self._closed = False
@@ -104,13 +88,13 @@ class Line(asyncio.BufferedProtocol):
     async def ask(self, question: Question, ending: Sequence[Buffer] = ()) -> Any:
         """`ending` takes the place of the request's last field, an empty array."""
         assert self._answer is None
-        start = question.encoded(self)
+        start, decode = question.encoded(self)
         pieces = [start[: -_SIZE.size], *ending] if ending else [start]
         self._transport.write(b"".join([_SIZE.pack(sum(map(len, pieces))), *pieces]))
         self._answer, self._asked_at = self._loop.create_future(), time.monotonic()
         self._watch = self._watch or self._loop.call_later(REQUEST_SECONDS, self._look)
         try:
-            return question.decoded(await self._answer)
+            return decode(await self._answer)
         except BaseException:
             # Its answer could still come, and be taken for the next one's.
             self.close()
@@ -140,8 +124,8 @@ class Line(asyncio.BufferedProtocol):
         if self._answer is None or self._answer.done() or self._filled > end:
             self.close("it said what nobody asked")
         elif self._filled == end:
-            answer = buffer[_SIZE.size : end]
-            self._answer.set_result(bytes(answer) if buffer is self._small else answer)
+            answer = buffer[_ANSWER_FROM:end]
+            self._answer.set_result(memoryview(bytes(answer)) if buffer is self._small else answer)
             self._buffer, self._filled = self._small, 0
         elif end > len(buffer):
             self._buffer = np.empty(end, np.uint8).data

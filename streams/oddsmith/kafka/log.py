@@ -123,7 +123,7 @@ class Log:
     def _accept(self, answer: _Answer) -> Fetched:
         (_, code, end, stable, _, aborted, *_, data), answered = answer
         check(code, self.partition.topic)
-        records, self.position = unpack(data or b"", self.position, aborted or (), 2 * FETCH_BYTES)
+        records, self.position = unpack(data, self.position, aborted, 2 * FETCH_BYTES)
         return Fetched(records, self.position, stable, end, answered)
 
     async def _ask(self, leader: Address, question: Question) -> list[Any]:

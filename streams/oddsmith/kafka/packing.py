@@ -17,8 +17,7 @@ from crc32c import crc32c
 
 from oddsmith_core.batches import Batch
 from oddsmith_core.jit import inline, kernel
-from oddsmith_core.ragged import Ragged
-from oddsmith_core.scored import put
+from oddsmith_core.ragged import Ragged, copy_run
 
 # Offset, length, leader epoch, version and checksum. Then what the checksum covers: attributes, last
 # offset, first and latest timestamp, producer, its epoch, first sequence number and count.
@@ -29,7 +28,7 @@ RECORD_OVERHEAD = 23
 """The most that a record with no headers takes beside its key and value."""
 _HEADER_OVERHEAD = 10
 
-Message = tuple[bytes | None, bytes | None, list[tuple[str, bytes]]]
+Message = tuple[bytes | None, bytes | memoryview | None, list[tuple[str, bytes]]]
 """Key, value and headers."""
 
 
@@ -91,16 +90,13 @@ def pack_messages(messages: Sequence[Message], room: int) -> Iterator[Packed]:
             yield Packed(pieces, count, BATCH_OVERHEAD + size)
             pieces, count, size = [], 0, 0
         key, value, headers = message
-        front, back = (
-            b"".join([bytes(2), _varint(count), *_sized(key), _sized(value)[0]]),
-            _varint(len(headers)),
-        )
+        value_size, value = _sized(value)
+        front, back = b"".join([b"\0\0", _varint(count), *_sized(key), value_size]), _varint(len(headers))
         for name, text in headers:
             back += b"".join([*_sized(name.encode()), *_sized(text)])
-        length = len(front) + len(value or b"") + len(back)
-        front = _varint(length) + front
-        pieces += front, value or b"", back
-        count, size = count + 1, size + len(front) + len(value or b"") + len(back)
+        length = len(front) + len(value) + len(back)
+        pieces += _varint(length) + front, value, back
+        count, size = count + 1, size + len(_varint(length)) + length
     if count:
         yield Packed(pieces, count, BATCH_OVERHEAD + size)
 
@@ -113,7 +109,7 @@ def runs(sizes: np.ndarray, most: int) -> Iterator[slice]:
     return (slice(first, last) for first, last in pairwise(cuts))
 
 
-def _sized(data: bytes | None) -> tuple[bytes, bytes]:
+def _sized(data: bytes | memoryview | None) -> tuple[bytes, bytes | memoryview]:
     return _varint(-1 if data is None else len(data)), data or b""
 
 
@@ -140,9 +136,11 @@ def _pack(
         # Attributes, timestamp delta and number of headers are a zero byte each.
         length = 3 + _width(row) + _width(key_size) + key_bytes + _width(size) + size
         for number in (length, 0, 0, row, key_size):
-            at = _number(out, at, number)
-        at = _number(out, put(keys, key_starts[row], key_starts[row + 1], out, at), size)
-        at = _number(out, put(values, starts[row], starts[row + 1], out, at), 0)
+            at = _put(out, at, number)
+        copy_run(keys, key_starts[row], out, at, key_bytes)
+        at = _put(out, at + key_bytes, size)
+        copy_run(values, starts[row], out, at, size)
+        at = _put(out, at + size, 0)
     return at
 
 
@@ -155,7 +153,7 @@ def _width(number: int) -> int:
 
 
 @inline
-def _number(out: np.ndarray, at: int, number: int) -> int:
+def _put(out: np.ndarray, at: int, number: int) -> int:
     """Writes a zigzag varint, and returns the place after it."""
     bits = (number << 1) ^ (number >> 63)
     while bits > 127:

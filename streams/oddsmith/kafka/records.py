@@ -16,8 +16,7 @@ from crc32c import crc32c
 
 from oddsmith_core.batches import Batch
 from oddsmith_core.jit import inline, kernel
-from oddsmith_core.ragged import Ragged
-from oddsmith_core.scored import put
+from oddsmith_core.ragged import Ragged, copy_run
 
 # Offset, length, version, checksum, attributes, last offset, first and latest timestamp, producer, count.
 _HEADER = struct.Struct(">qi4xbIhiqqq6xi")
@@ -144,7 +143,7 @@ def _cut(data: np.ndarray, found: np.ndarray, place: int) -> tuple[np.ndarray, n
         starts[row + 1] = starts[row] + max(size, 0)
     cut = np.empty(starts[-1], np.uint8)
     for row, source in enumerate(sources):
-        put(data, source, source + max(sizes[row], 0), cut, starts[row])
+        copy_run(data, source, cut, starts[row], max(sizes[row], 0))
     return starts, cut, sizes < 0
 
 

@@ -43,7 +43,7 @@ class Outbox:
     def add(
         self,
         partition: TopicPartition,
-        value: bytes | None,
+        value: bytes | memoryview | None,
         key: bytes | None = None,
         headers: Sequence[tuple[str, bytes]] = (),
     ) -> None:

@@ -1,7 +1,7 @@
 """Values of any size, in records that a default broker accepts."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
 import numpy as np
@@ -25,14 +25,18 @@ Rows = TypeVar("Rows", bound=Batch)
 async def store(
     settings: Settings, outbox: Outbox, partition: TopicPartition, name: str, value: object
 ) -> Location:
-    """Puts the chunks of `value` in a transaction, in which the caller also records their location."""
-    data = await asyncio.to_thread(wire.encode, value)
+    """Puts the chunks of `value` in a transaction, in which the caller also records their location.
+
+    They are views of its arrays, which must not change until the transaction ends.
+    """
+    chunks = await asyncio.to_thread(lambda: list(_cut(wire.pieces(value))))
     async with Log(settings, partition) as log:
         offset = await log.end_offset()
-    starts = range(0, len(data), RECORD_BYTES)
-    location = Location(partition.topic, partition.partition, offset, name, len(starts), len(data))
-    for key, start in zip(keys_of(location), starts, strict=True):
-        outbox.add(partition, data[start : start + RECORD_BYTES], key)
+    location = Location(
+        partition.topic, partition.partition, offset, name, len(chunks), sum(map(len, chunks))
+    )
+    for key, chunk in zip(keys_of(location), chunks, strict=True):
+        outbox.add(partition, chunk, key)
     return location
 
 
@@ -60,6 +64,21 @@ def pieces(rows: Rows) -> Iterator[Rows]:
         return iter([rows] if len(rows) else [])
     sizes = sum(_row_bytes(column) for column in vars(rows).values())
     return (rows[run] for run in runs(np.full(len(rows), sizes), RECORD_BYTES))
+
+
+def _cut(pieces: Iterable[bytes | np.ndarray]) -> Iterator[bytes | memoryview]:
+    """Only a chunk that spans several pieces is a copy."""
+    parts, room = [], RECORD_BYTES
+    for piece in pieces:
+        rest = memoryview(piece).cast("B")  # type: ignore[arg-type]
+        while rest:
+            parts.append(rest[:room])
+            rest, room = rest[room:], room - len(parts[-1])
+            if not room:
+                yield parts[0] if len(parts) == 1 else b"".join(parts)
+                parts, room = [], RECORD_BYTES
+    if parts:
+        yield b"".join(parts)
 
 
 def _bytes(column: np.ndarray | Ragged) -> int:

@@ -57,11 +57,7 @@ class Desk:
     def score_events(self, shares: list[Share]) -> list[Share]:
         near: list[Share] = []
         for share in sorted(shares, key=lambda share: share.clock):
-            if near and (
-                share.clock - near[0].clock > _NEAR_SECONDS
-                or not share.records.keys.lengths.all()
-                or not near[0].records.keys.lengths.all()
-            ):
+            if near and share.clock - near[0].clock > _NEAR_SECONDS:
                 self._score(near)
                 near = []
             near.append(share)
@@ -77,10 +73,11 @@ class Desk:
                 share.records, share.times = share.records[kept], share.times[kept]
                 share.work.after.append(partial(worker.state.read, tombstones=tombstones))
         values, keys, times = _joined(shares)
-        offsets = np.concatenate([share.records.offsets for share in shares])
-        events, rejections = serving.reader.events(
-            values, keys, "{}:{}".format(*shares[0].partition), offsets
-        )
+        origins = np.empty((len(times), 2), np.int64)
+        bounds = _bounds(shares)
+        for share, (first, last) in zip(shares, pairwise(bounds), strict=True):
+            origins[first:last, 0], origins[first:last, 1] = share.partition.partition, share.records.offsets
+        events, rejections = serving.reader.events(values, keys, worker.settings.events_topic, origins)
         refusals = _rejections_of(shares, rejections)
         if len(events):
             times = times[events.indices]
@@ -89,7 +86,6 @@ class Desk:
             stale = serving.stale(now, len(events))
             scored = serving.scorer.score(events, now, stale, serving.scorer.next_is_sparing(len(events)))
             texts, sightings = serving.scorer.records(events, scored, values), scored.sightings(events, times)
-            bounds = _bounds(shares)
             for index, (first, last) in enumerate(pairwise(events.indices.searchsorted(bounds).tolist())):
                 places, own = events.indices[first:last] - bounds[index], slice(first, last)
                 if oversized := self._hand_out(shares[index], places, texts[own], sightings[own], stale):
@@ -123,7 +119,8 @@ class Desk:
 
     def _publish_names(self, work: Work) -> None:
         catalog, names = self._worker.catalog, self._serving.reader.names
-        if len(catalog.names) < NAMES and (new := {g: names[g] for g in names.keys() - catalog.names.keys()}):
+        if len(catalog.names) < NAMES and not names.keys() <= catalog.names.keys():
+            new = {group: names[group] for group in names.keys() - catalog.names.keys()}
             for group, name in new.items():
                 work.outbox.add(
                     self._worker.layout.catalog, name.encode(errors="replace"), b"name.%d" % group
