@@ -17,8 +17,8 @@ _FULL = 1 / np.e
 @dataclass(frozen=True)
 class Columns:
     matrix: Matrix
-    array: sparse.csc_array
-    """The same numbers, for products."""
+    array: sparse.csc_array | np.ndarray
+    """The same numbers, for products. They are dense, by column, if two in three are not zero."""
     centres: np.ndarray
     """What was subtracted from each of the user's columns."""
     fields: np.ndarray
@@ -44,6 +44,8 @@ class Columns:
             raise ValueError(f"Column {peaks.argmax()} of X reaches {peaks.max():.3g}. Scale it down.")
         pointers = starts.astype(np.int32) if len(rows) < 1 << 31 else starts
         array = sparse.csc_array((values, rows.view(np.int32), pointers), shape=(count, width + 1))
+        if 3 * len(rows) >= 2 * count * (width + 1):
+            array = array.toarray(order="F")
         matrix = Matrix(starts, rows, values[:0] if (values == 1).all() else values, peaks)
         return cls(
             matrix, array, centres, _fields(*given, count) if intercept else np.empty((0, 2), np.int64)

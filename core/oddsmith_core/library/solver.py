@@ -17,9 +17,8 @@ import numpy as np
 
 from oddsmith_core import scgis
 from oddsmith_core.jit import kernel
-from oddsmith_core.library import scaling
+from oddsmith_core.library import dense, scaling
 from oddsmith_core.library.columns import Columns
-from oddsmith_core.odds import log_losses
 
 SWEEPS: dict[str, Callable[..., None]] = {
     "accelerated": scgis.sweep,
@@ -68,10 +67,11 @@ class Solver:
         return Fit(point[:, :-1], point[:, -1] - point[:, :-1] @ centres, sweeps, converged)
 
     def _descend(self, objective: "_Objective", point: np.ndarray) -> tuple[np.ndarray, int, bool]:
-        random = np.random.default_rng(self.seed)
+        random, order = np.random.default_rng(self.seed), np.arange(point.shape[1])
         losses, previous, run = [objective.visit(point)], point.copy(), 0
         for sweeps in range(1, self.max_sweeps + 1):
-            gain = objective.sweep(SWEEPS[self.step], random.permutation(point.shape[1]), point)
+            _shuffle(order, random.random(len(order)))
+            gain = objective.sweep(SWEEPS[self.step], order, point)
             objective.settle(point)
             momentum = run / (run + 3) if self.step == "accelerated" else 0
             previous -= point
@@ -89,6 +89,14 @@ class Solver:
         return point, self.max_sweeps, False
 
 
+@kernel
+def _shuffle(order: np.ndarray, draws: np.ndarray) -> None:
+    """Fisher and Yates's, from draws below 1. NumPy's own takes a tenth of a fit with many features."""
+    for i in range(len(order)):
+        other = np.uint64(draws[i] * (i + 1))
+        order[i], order[other] = order[other], order[i]
+
+
 class _Objective:
     """The penalised loss at the weights last visited, and a sweep that starts from them."""
 
@@ -100,23 +108,23 @@ class _Objective:
         self._labels, self._weights, self._precisions = labels, weights, precisions
         self._state = np.empty(2 * len(labels))
         self._state[1::2] = np.where(labels == 1, weights, -weights)
+        self._against = -np.sign(self._state[1::2])
+        """With two classes, what turns a score into the log-odds against the example's own class."""
         self._curvatures, self._log_totals = np.empty(len(precisions)), np.empty(0)
         self._shares: np.ndarray | None = None
         """Every class's probabilities, if they are few enough to keep."""
 
     def visit(self, point: np.ndarray) -> float:
-        if len(point) == 1:
-            scores = self._columns @ point[0]
-            self._state[0::2] = np.exp(np.clip(scores, -scgis.LARGEST_SCORE, scgis.LARGEST_SCORE))
-            losses = log_losses(scores[:, None], self._labels)
-        else:
-            losses = self._visit_many(point)
+        losses = self._visit_two(point[0]) if len(point) == 1 else self._visit_many(point)
         penalty = np.einsum("ij,ij,j->", point, point, self._precisions) / 2
-        return float((losses * self._weights).sum() + penalty)
+        return float(np.einsum("i,i->", losses, self._weights) + penalty)
 
     def sweep(self, sweep: Callable[..., None], order: np.ndarray, point: np.ndarray) -> float:
         gain = np.zeros(1)
-        step = partial(sweep, *self._matrix, order, self._state)
+        if sweep is scgis.sweep and isinstance(self._columns, np.ndarray):
+            step = partial(dense.sweep, self._columns.T, self._matrix.peaks, order, self._state)
+        else:
+            step = partial(sweep, *self._matrix, order, self._state)
         if len(point) == 1:
             step(point[0], self._precisions, self._curvatures, gain)
             return gain[0]
@@ -128,6 +136,15 @@ class _Objective:
             step(own, self._precisions, self._curvatures, gain)
             scgis.release(self._state, totals, shares)
         return gain[0]
+
+    def _visit_two(self, weights: np.ndarray) -> np.ndarray:
+        misses = self._columns @ weights
+        misses *= self._against
+        odds = np.minimum(misses, scgis.LARGEST_SCORE)
+        misses -= odds
+        _set_odds(self._state, np.exp(odds, out=odds))
+        misses += np.log1p(odds, out=odds)
+        return misses
 
     def _visit_many(self, point: np.ndarray) -> np.ndarray:
         count = len(self._labels)
@@ -141,6 +158,15 @@ class _Objective:
             self._shares = np.divide(scores.T, totals, order="C")
         self._log_totals = highest + np.log(totals)
         return self._log_totals - own
+
+
+@kernel
+def _set_odds(state: np.ndarray, against: np.ndarray) -> None:
+    """Each example's odds of the second class, from those against its own."""
+    least = np.exp(-scgis.LARGEST_SCORE)
+    for row in range(len(against)):
+        odds = max(against[row], least)
+        state[2 * row] = 1 / odds if state[2 * row + 1] > 0 else odds
 
 
 @kernel
