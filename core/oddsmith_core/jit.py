@@ -45,7 +45,7 @@ class _Cache:
     """numba's cache on disk, opened only for the functions that are called."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
+        self._function, self._stamp = function, _stamp(function.__module__)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._opened, name)
@@ -66,7 +66,7 @@ class _Cache:
     def _opened(self) -> FunctionCache:
         opened = FunctionCache(self._function)
         # numba only watches a kernel's own file, and would keep stale code after a callee's file changed.
-        opened._cache_file._source_stamp = _stamp(self._function.__module__)
+        opened._cache_file._source_stamp = self._stamp
         return opened
 
 

@@ -29,8 +29,8 @@ def murmur(text: np.ndarray, start: int, end: int, seed: np.uint64) -> np.uint64
         h2 = (_rotate(h2, 31) + h1) * U(5) + U(0x38495AB5)
         at += 16
     # A missing part of the tail is zero, and zero leaves the state as it is: no branch is needed.
-    h1 ^= _rotate((load(text, at) & FIRST_BYTES[end - at]) * _C1, 31) * _C2
-    h2 ^= _rotate((load(text, at + (end - at & 8)) & FIRST_BYTES[max(end - at - 8, 0)]) * _C2, 33) * _C1
+    h1 ^= _rotate((load(text, at) & FIRST_BYTES[U(end - at)]) * _C1, 31) * _C2
+    h2 ^= _rotate((load(text, at + (end - at & 8)) & FIRST_BYTES[U(max(end - at - 8, 0))]) * _C2, 33) * _C1
     h1 ^= U(end - start)
     h2 ^= U(end - start)
     h1 += h2

@@ -38,24 +38,26 @@ class SeenGroups:
     def admit(self, rows: Ragged) -> list[tuple[int, int]]:
         """The row and the group of each first meeting."""
         found = np.empty((self._room, 2), np.int64)
-        count = _admit(rows.starts, rows.values, self._table, found) if self._room else 0
+        count = _admit(rows.values, self._table, found) if self._room else 0
         self._room -= count
-        return [(row, group) for row, group in found[:count].tolist()]
+        return [
+            (int(rows.starts.searchsorted(at, "right")) - 1, group) for at, group in found[:count].tolist()
+        ]
 
 
 @kernel
-def _admit(starts: np.ndarray, keys: np.ndarray, table: np.ndarray, found: np.ndarray) -> int:
-    count = 0
-    for row in range(len(starts) - 1):
-        for i in range(starts[row], starts[row + 1]):
-            group = group_of(keys[U(i)])
-            place = U(group) & U(len(table) - 1)
-            while table[place] != group and table[place] >= 0:
-                place = place + U(1) & U(len(table) - 1)
-            if table[place] < 0:
-                if count == len(found):
-                    return count
-                table[place], found[count, 0], found[count, 1] = group, row, group
+def _admit(keys: np.ndarray, table: np.ndarray, found: np.ndarray) -> int:
+    count, mask = 0, U(len(table) - 1)
+    for i in range(len(keys)):
+        group = group_of(keys[i])
+        place = U(group) & mask
+        while table[place] != group:
+            if table[place] >= 0:
+                place = place + U(1) & mask
+            elif count == len(found):
+                return count
+            else:
+                table[place], found[count, 0], found[count, 1] = group, i, group
                 count += 1
     return count
 

@@ -52,7 +52,7 @@ _FOUR_BYTES, _FIVE_BYTES = U(2**32 - 1), U(2**40 - 1)
 _SEQUELS = 1024
 _PLACE, _LENGTH, _CONTEXT, _FIELD, _ROLE = range(5)
 """A sequel's columns: the span from its name to its value, the object it was in, and what the name means."""
-_NO_FIELDS = np.zeros(0, np.int64)
+_NO_FIELDS, _NO_SPANS = np.zeros(0, np.int64), np.zeros((0, 4), np.int64)
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Scanner:
     """Finds cells, and marks the fields in `marked`.
 
     Nothing in or under a `hidden` field becomes a cell. An `opaque` field gives none itself, but fields
-    under it do. With `only_marks` there are no cells at all. For one thread.
+    under it do. With `only_marks` there are no cells at all.
     """
 
     def __init__(
@@ -92,25 +92,43 @@ class Scanner:
             while self._roles[place, 1]:
                 place = (place + 1) % len(self._roles)
             self._roles[place] = U(field_hash(name)).view(np.int64), role
-        # Each record's cells are cut at once, so that one small table serves all and stays in the cache.
-        self._scratch = (
-            np.empty((limits.VALUES, CELL_COLUMNS), np.int64),
-            np.empty((0, 4), np.int64),
-            np.empty(limits.NAME_BYTES + 2 * PADDING, np.uint8),
-            np.empty((limits.DEPTH, 5), np.int64),
-            np.empty((_SEQUELS, 5), np.int64),
-        )
 
     def scan(self, records: Ragged, header: Header | None = None) -> Scan:
         """With a header, the records are packed rows."""
+        return self._scan(records, header, np.empty((limits.VALUES, CELL_COLUMNS), np.int64))
+
+    def cells(self, record: bytes) -> Cells:
+        """The cells of one readable JSON record."""
+        table = np.zeros((min(len(record), limits.VALUES), CELL_COLUMNS), np.int64)
+        text, count = (
+            self._scan(Ragged.from_bytes([record]), None, table).text,
+            np.count_nonzero(table[:, CUT]),
+        )
+        return Cells(text, np.array([0, count]), table[:count])
+
+    def _scan(self, records: Ragged, header: Header | None, table: np.ndarray) -> Scan:
+        """Each record's cells are cut at once, so that one `table` serves all and stays in the cache."""
         count, size = len(records), len(records.values)
         fields, growth = (_NO_FIELDS, 1) if header is None else (header.fields, MOST_ESCAPED)
         text = padded(records.values, spare=growth * size + PADDING)
         marks, faults = np.zeros((len(self.slots), count, 5), np.int64), np.zeros((count, 2), np.int64)
         starts, keys = np.zeros(count + 1, np.int64), np.empty(size // 4 + limits.FEATURES, U)
-        given = text, records.starts, fields, self._roles, self._root, alphabet()
+        given = (
+            text,
+            np.array(records.starts, np.int64),
+            fields,
+            self._roles,
+            self._root,
+            alphabet(),
+            _NO_SPANS,
+        )
+        path, stack = (
+            np.empty(limits.NAME_BYTES + 2 * PADDING, np.uint8),
+            np.empty((limits.DEPTH, 5), np.int64),
+        )
+        scratch = table, path, stack, np.zeros((_SEQUELS, 5), np.int64)
         done = 0
-        while (done := _scan(*given, *self._scratch, marks, faults, starts, keys, done)) < count:
+        while (done := _scan(*given, *scratch, marks, faults, starts, keys, done)) < count:
             keys = np.concatenate([keys, np.empty_like(keys)])
         rejections = []
         for index in faults[:, 0].nonzero()[0].tolist():
@@ -118,13 +136,6 @@ class Scanner:
             kind, detail = _FAULTS[faults[index, 0]]
             rejections.append(Rejection(index, kind, detail.format(at=faults[index, 1])))
         return Scan(text, Ragged(starts, keys[: starts[-1]]), marks, rejections)
-
-    def cells(self, record: bytes) -> Cells:
-        """The cells of one readable JSON record."""
-        table = self._scratch[0]
-        table[:, CUT] = 0
-        text, count = self.scan(Ragged.from_bytes([record])).text, np.count_nonzero(table[:, CUT])
-        return Cells(text, np.array([0, count]), table[:count].copy())
 
 
 @bare_kernel
@@ -135,8 +146,8 @@ def _scan(
     roles: np.ndarray,
     root: int,
     letters: np.ndarray,
-    table: np.ndarray,
     no_spans: np.ndarray,
+    table: np.ndarray,
     path: np.ndarray,
     stack: np.ndarray,
     sequels: np.ndarray,
@@ -147,7 +158,6 @@ def _scan(
     i: int,
 ) -> int:
     """Read records from `i` on while `keys` has room for one more. Returns the first that is left."""
-    sequels[:, _LENGTH] = 0
     while i < len(faults) and starts[i] + limits.FEATURES <= len(keys):
         start, end = bounds[i], bounds[i + 1]
         if end - start > limits.RECORD_BYTES:

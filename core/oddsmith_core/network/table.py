@@ -132,13 +132,16 @@ def with_exact_numbers(columns: Sequence[Column], records: Ragged) -> list[Colum
     def read(value: Any, name: str, row: int) -> None:
         if isinstance(value, dict):
             for key, inner in value.items():
-                read(inner, f"{name}.{key}" if name else key, row)
+                if (inside := f"{name}.{key}" if name else key) in exact or type(inner) in (dict, list):
+                    read(inner, inside, row)
         elif isinstance(value, list):
             for inner in value:
                 read(inner, name, row)
         elif name in exact and value is not None:
-            with suppress(ValueError):
+            try:  # noqa: SIM105
                 exact[name][row] = float(value)
+            except ValueError:
+                pass
 
     for row, record in enumerate(records.to_bytes() if exact else ()):
         # The reader takes a little more than orjson does, such as 1e999. That row goes without numbers.

@@ -22,7 +22,7 @@ from oddsmith.settings import Settings
 MAX_COLUMNS = 10_000
 _SAMPLE_BYTES = 1 << 20
 _SAMPLE_ROWS = 200
-_COLUMN_BYTES = 64 << 10
+_COLUMN_BYTES = 32 << 10
 _DELIMITERS = ",\t;|"
 _PLAIN_NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
 _GROUPED = r"(\p{Nd}{1,3}([,'\x{2019}\pZ]\p{Nd}{3})+|\p{Nd}+)([.,\x{ff0e}]\p{Nd}+)?|\d{1,3}(\.\d{3})+,\d+"

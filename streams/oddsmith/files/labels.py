@@ -37,12 +37,11 @@ class Spellings:
         codes = [self._codes.setdefault(text, len(self._codes)) for text in texts]
         if len(self._codes) > _MAX_SPELLINGS:
             raise self._too_many()
-        for index, first, count in zip(
-            *np.unique(indices, return_index=True, return_counts=True), strict=True
-        ):
-            if index >= 0:
-                self._counts[texts[index]] += int(count)
-                self._first_rows.setdefault(texts[index], first_row + int(first))
+        # The dictionary is in the order of first appearance.
+        firsts = np.maximum.accumulate(indices).searchsorted(np.arange(len(texts))).tolist()
+        for text, first, count in zip(texts, firsts, np.bincount(indices + 1)[1:].tolist(), strict=True):
+            self._counts[text] += count
+            self._first_rows.setdefault(text, first_row + first)
         return np.array([*codes, NO_LABEL], np.int16)[indices]
 
     def as_written(self, settings: Settings) -> tuple[tuple[str, ...], np.ndarray]:

@@ -14,6 +14,7 @@ from oddsmith.errors import UserError
 from oddsmith.files import parts
 from oddsmith.files.opening import BLOCK, Input, not_utf8
 from oddsmith.settings import Settings
+from oddsmith_core.features.memory import WIDTH, first_of, helper, within
 from oddsmith_core.jit import inline, kernel
 from oddsmith_core.ragged import Ragged
 
@@ -164,10 +165,7 @@ def _find_members(
             byte = content[np.uint64(at)]
             if byte == _QUOTE:
                 key = at
-                at += 1
-                while at < stop and content[np.uint64(at)] != _QUOTE:
-                    at += 2 if content[np.uint64(at)] == _BACKSLASH else 1
-                key_end = at
+                at = key_end = _string_end(content, at + 1, stop)
             elif (byte == _OPEN_LIST) | (byte == _CLOSE_LIST):
                 lists += 1 if byte == _OPEN_LIST else -1
             elif lists:
@@ -210,6 +208,20 @@ def _find_members(
                 for back in range(1, key_ends[field] - spans[line, field, _KEY]):
                     content[key_ends[field] - back] = names[name_starts[matched[field] + 1] - back]
     return spans, -1
+
+
+@helper
+def _string_end(content: np.ndarray, at: int, stop: int) -> int:
+    while at + WIDTH <= stop:
+        plain = first_of(within(content, at, _QUOTE, _QUOTE) | within(content, at, _BACKSLASH, _BACKSLASH))
+        at += min(plain, WIDTH)
+        if plain < WIDTH:
+            if content[np.uint64(at)] == _QUOTE:
+                return at
+            at += 2
+    while at < stop and content[np.uint64(at)] != _QUOTE:
+        at += 2 if content[np.uint64(at)] == _BACKSLASH else 1
+    return at
 
 
 @inline

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from oddsmith.errors import UserError
 from oddsmith.files import delimited, lines, parts
@@ -172,6 +173,7 @@ def open_rows(
                 name = " and ".join(str(path) for paths in boxes.values() for path in paths)
                 found = mail.read(boxes, settings, stack, progress)
             source = Source(name, found, settings, sorter, verbatim, packed)
+        pa.default_memory_pool().release_unused()  # Only Arrow could use it again.
         yield source
 
 
