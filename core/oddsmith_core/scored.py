@@ -52,7 +52,7 @@ def to_records(heads: Ragged, scored: Scored, config: Config, reasons: Sequence[
         names += [b"," + orjson.dumps(name) + b":" for name in config.classes]
         names[3] = b',"probabilities":{' + names[3][1:]
     kinds = scored.models * len(config.classes) + choices
-    distinct, chosen = np.unique(kinds, return_inverse=True)
+    distinct, chosen = _distinct(kinds)
     endings = [_ending(kind, config) for kind in distinct.tolist()]
     if reasons is None:
         endings = [ending + b"}" for ending in endings]
@@ -80,6 +80,18 @@ def _ending(kind: int, config: Config) -> bytes:
     if config.false_positive_rate is not None:
         fields["flag"] = bool(choice) if model else None
     return (b"}," if many and model else b",") + orjson.dumps(fields)[1:-1]
+
+
+@kernel
+def _distinct(kinds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The few values that occur, and each one's place among them."""
+    distinct, places, count = np.empty_like(kinds), np.empty_like(kinds), 0
+    for row, kind in enumerate(kinds):
+        distinct[count], place = kind, 0
+        while distinct[place] != kind:
+            place += 1
+        places[row], count = place, max(count, place + 1)
+    return distinct[:count], places
 
 
 @inline

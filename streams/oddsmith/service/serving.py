@@ -37,6 +37,8 @@ class Serving:
         self._tried: int | None = None
         self._loading = asyncio.Lock()
         self._uncounted: deque[tuple[float, int]] = deque()
+        self._seen = 0.0, 0.0
+        """A time, and how many events the counts held then."""
 
     @property
     def model(self) -> int | None:
@@ -63,9 +65,11 @@ class Serving:
         if self.replica.stalled or time - counted_until > STALE_SECONDS:
             return True
         uncounted = sum(count for _, count in self._uncounted)
-        return (
-            uncounted > _FEW_EVENTS and uncounted > self.replica.counts.lookup(int(EVERY_EVENT), time)["seen"]
-        )
+        seen_at, seen = self._seen
+        # That count falls only by its slow decay, so a recent one that is large enough will do.
+        if uncounted > _FEW_EVENTS and (uncounted > seen or abs(time - seen_at) > STALE_SECONDS):
+            self._seen = time, self.replica.counts.lookup(int(EVERY_EVENT), time)["seen"]
+        return uncounted > max(_FEW_EVENTS, self._seen[1])
 
     async def run(self) -> None:
         await self.replica.read()
