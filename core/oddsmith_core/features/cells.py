@@ -50,7 +50,7 @@ class Cells:
 
     def _cut(self, spans: np.ndarray) -> Ragged:
         starts = np.zeros(len(self.starts), np.int64)
-        keys = np.empty(2 * self.starts[-1] + len(self.text) // 8 + limits.FEATURES, U)
+        keys = np.empty(2 * self.starts[-1] + len(self.text) // 4 + limits.FEATURES, U)
         done = 0
         while True:
             done = _cut(self.text, self.starts, self.table, alphabet(), keys, spans, starts, done)

@@ -68,7 +68,8 @@ def _tidy(starts: np.ndarray, keys: np.ndarray) -> None:
     for row in range(1, len(starts)):
         longest = max(longest, starts[row] - starts[row - 1])
     places, lists = np.empty(8 * longest + 8, np.uint32), np.empty((2, longest + 1), U)
-    stamps, numbers = np.zeros(_STAMPS, np.int32), np.empty((2, longest + 1), np.int64)
+    runs, begins = np.empty((longest, 2), np.int64), np.empty(longest + 1, np.int64)
+    stamps = np.zeros(_STAMPS, np.int32)
     for row in range(1, len(starts)):
         source, target = keys[start : starts[row]], keys[starts[row - 1] :]
         start = starts[row]
@@ -80,7 +81,7 @@ def _tidy(starts: np.ndarray, keys: np.ndarray) -> None:
             stamps[place] = row
         count = len(source)
         if repeats:
-            count = _regroup(source, target, places, lists[0], lists[1], numbers[0], numbers[1])
+            count = _regroup(source, target, places, lists[0], lists[1], runs, begins)
         elif starts[row - 1] + count < start:
             for i in range(count):
                 target[i] = source[i]
@@ -94,8 +95,8 @@ def _regroup(
     places: np.ndarray,
     distinct: np.ndarray,
     groups: np.ndarray,
-    owners: np.ndarray,
-    ends: np.ndarray,
+    runs: np.ndarray,
+    begins: np.ndarray,
 ) -> int:
     """A counting sort of the distinct keys, by their groups' first appearance."""
     mask = clear(places, len(source))
@@ -103,17 +104,25 @@ def _regroup(
     for key in source:
         count += intern(places, mask, distinct, count, key) == count
     mask = clear(places, count)
-    kinds = 0
-    for i in range(count):
-        ends[kinds] = 0
-        owners[i] = intern(places, mask, groups, kinds, U(group_of(distinct[i])))
-        kinds += owners[i] == kinds
-        ends[owners[i]] += 1
-    for kind in range(1, kinds):
-        ends[kind] += ends[kind - 1]
-    for i in range(count - 1, -1, -1):
-        ends[owners[i]] -= 1
-        target[ends[owners[i]]] = distinct[i]
+    # Keys come in runs of one group, and each run is dealt with as a whole.
+    kinds = first = 0
+    while first < count:
+        group, last = group_of(distinct[U(first)]), first + 1
+        while last < count and group_of(distinct[U(last)]) == group:
+            last += 1
+        begins[kinds] = 0
+        kind = intern(places, mask, groups, kinds, U(group))
+        kinds += kind == kinds
+        begins[kind] += last - first
+        runs[first, 0], runs[first, 1], first = kind, last, last
+    for kind in range(kinds):
+        begins[kind], first = count - first, first - begins[kind]
+    while first < count:
+        kind, last = runs[first, 0], runs[first, 1]
+        shift = begins[kind] - first
+        for i in range(first, last):
+            target[U(shift + i)] = distinct[U(i)]
+        begins[kind], first = shift + last, last
     return count
 
 
