@@ -80,7 +80,7 @@ class Joiner:
         if state:
             self._restore(state)
 
-        self._out = rules.new_output(3 * STEP)
+        self._out = rules.new_output(4 * STEP)
         self._tally = Tally(config)
         self._examples: list[Examples] = []
         self._counts: list[CountUpdates] = []
@@ -242,7 +242,7 @@ class Joiner:
 
     def _step(self) -> None:
         agenda, room, out = self._agenda, self.config.max_waiting, self._out
-        if self.muted or max(out.counts.tolist()) > STEP:
+        if self.muted or max(out.counts.tolist()) > 2 * STEP:
             self._collect()
         until, order = agenda.read(self.clock, STEP)
         coming = min(agenda.size, STEP)

@@ -39,7 +39,7 @@ class Tally:
         table.add(_EVERY_EVENT)
         numbers = table.add(keys.values)
         if not withdrawn:
-            self._room = len(table)
+            self._room = max(len(table), self._room * 7 // 8)
         own = np.zeros((len(evidence), columns + -columns % _BLOCK), np.float32)
         terms = self._columns.decay, self._binary, self._silence_is_negative
         time = _sum_by_event(own, headers["weight"], headers["expected"], events, labels, times, *terms)

@@ -45,7 +45,7 @@ def test_sums_are_those_of_each_entry_decayed_by_its_own_time(events, entries, c
 
 
 def test_the_most_entries_that_a_joiner_sums_at_once_lose_next_to_nothing_to_rounding():
-    count = 3 * STEP
+    count = 4 * STEP
     evidence = evidence_of([[7]] * count, 0.01, weight=0.1)
     update = summed(Config(), evidence, range(count), [1] * count, [0] * count)
     np.testing.assert_allclose(by_key(update)[7][2:, 0], [count * 0.1, count * 0.001], rtol=1e-3)
