@@ -15,7 +15,7 @@ from oddsmith_core.config import Config
 from oddsmith_core.jit import kernel
 from oddsmith_core.lanes import prefetch
 from oddsmith_core.routing import by_shard
-from oddsmith_core.vectors import Vector, read, times, write
+from oddsmith_core.vectors import Vector, least, read, write
 
 _AHEAD = 16
 
@@ -70,14 +70,13 @@ def _fill(kept: np.ndarray, present: np.ndarray, quantities: int, like: Vector) 
     if not len(kept):
         return np.zeros((len(present), quantities * spans), np.float32)
     amounts, count = np.empty((len(present), quantities * spans), np.float32), 0
-    factors = np.repeat(np.arange(2.0), spans)
+    caps = np.zeros((2, spans))
+    caps[1] = np.inf
     for i in range(len(present)):
         for quantity in range(quantities):
-            # A branch here would often be mispredicted.
+            # An absent quantity is capped at zero, since a branch would often be mispredicted.
             counts = present[i, quantity >> 3] >> (quantity & 7) & 1
-            own = times(
-                read(kept, min(count, len(kept) - 1) * spans, like), read(factors, counts * spans, like)
-            )
+            own = least(read(kept, min(count, len(kept) - 1) * spans, like), read(caps, counts * spans, like))
             write(amounts, (i * quantities + quantity) * spans, own)
             count += counts
     return amounts
