@@ -83,6 +83,30 @@ def test_records_are_written_once_and_in_order_though_answers_are_lost(service, 
 
 
 @pytest.mark.kafka
+@pytest.mark.parametrize("newest", [{0: 3, 1: 5, 2: 2, 3: 4}, {0: 5, 1: 7, 2: 2, 3: 5}])
+def test_the_request_versions_of_older_brokers_work(service, monkeypatch, newest):
+    """By API key: produce, fetch, offsets and metadata, as Kafka 0.11 and 1.1 had them."""
+    service.client.create(service.events, partitions=2)
+    start = line.Line.__init__
+
+    def older(self, *arguments):
+        start(self, *arguments)
+        self.versions |= {key: (0, version) for key, version in newest.items()}
+
+    async def scenario():
+        settings = settings_of(service)
+        async with Writer(settings, service.name, 2000) as writer:
+            await writer.send(outbox_of(service.events, [b"a", b"b", b"c"]))
+            await writer.commit()
+        async with Log(settings, TopicPartition(service.events, 0)) as log:
+            parts = log.read(0, await log.end_offset())
+            return [value async for records in parts for value in records.values.to_bytes()]
+
+    monkeypatch.setattr(line.Line, "__init__", older)
+    assert asyncio.run(scenario()) == [b"a", b"c"]
+
+
+@pytest.mark.kafka
 def test_a_batch_that_the_broker_refuses_fails_the_send(service):
     service.client.create(service.events, partitions=2, max_message_bytes=1000)
 

@@ -36,19 +36,17 @@ class Question:
 
     def __init__(self, request: Any) -> None:
         self._request = request
-        self._line: Line | None = None
+        self._encoded: dict[object, tuple[bytes, Callable[[memoryview], Any]]] = {}
 
     def encoded(self, line: "Line") -> tuple[bytes, Callable[[memoryview], Any]]:
         """In the newest version that the broker knows, and with the decoder of the answer."""
-        if line is not self._line:
+        versions = line.versions.get(self._request.API_KEY)
+        if versions not in self._encoded:
             prepared = self._request.prepare(line.versions)
             # Only one request is ever on its way, so all have the same number.
             header = _HEADER.pack(prepared.API_KEY, prepared.API_VERSION, 0) + line.client_id
-            self._line, self._encoded = (
-                line,
-                (header + prepared.encode(), decoder(prepared.RESPONSE_TYPE.SCHEMA)),
-            )
-        return self._encoded
+            self._encoded[versions] = header + prepared.encode(), decoder(prepared.RESPONSE_TYPE.SCHEMA)
+        return self._encoded[versions]
 
 
 class Line(asyncio.BufferedProtocol):
