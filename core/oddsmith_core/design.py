@@ -7,7 +7,7 @@ import numpy as np
 
 from oddsmith_core.fields import Fields
 from oddsmith_core.jit import inline, kernel
-from oddsmith_core.keys import VALUE_BITS, WORD, group_of
+from oddsmith_core.keys import VALUE_BITS, WORD
 from oddsmith_core.lanes import aligned_zeros, load, prefetch, store, zero
 from oddsmith_core.ragged import Ragged
 from oddsmith_core.rules import Rules
@@ -80,9 +80,12 @@ class Design:
         counts, crowded = np.zeros(len(table), np.int32), np.zeros(len(table), np.bool_)
         for each in self._parts:
             _count(each.numbers, each.values, counts, crowded)
-        least = _least_count(counts, room)
-        found = np.empty(0, np.int32) if known is None else known.find(table.keys)
-        admitted, renumbered = _admit(table.keys, counts, least, found)
+        enters = counts >= _least_count(counts, room)
+        enters[0] = True
+        if known is not None:
+            enters |= known.find(table.keys) != ABSENT
+        admitted, renumbered = np.flatnonzero(enters), np.full(len(table), ABSENT, np.int32)
+        renumbered[admitted] = np.arange(len(admitted))
         self.keys, self.counts = table.keys[admitted], counts[admitted]
         self.groups = Groups(self.keys)
         self.crowded = crowded[admitted]
@@ -137,30 +140,17 @@ def _count(numbers: np.ndarray, values: np.ndarray, counts: np.ndarray, crowded:
 
 @kernel
 def _least_count(counts: np.ndarray, room: int) -> int:
-    """The least count that no more than `room` features reach."""
+    """The least count that no more than `room` features reach.
+
+    It is at least 2. Features that occur once are many, and only let the model learn its examples by heart.
+    """
     tallies = np.zeros(counts.max() + 1, np.int32)
     for count in counts:
         tallies[np.uint32(count)] += 1
-    least, reaching = 1, len(counts)
+    least, reaching = 2, len(counts) - tallies[1]
     while reaching > room:
         least, reaching = least + 1, reaching - tallies[least]
     return least
-
-
-@kernel
-def _admit(
-    keys: np.ndarray, counts: np.ndarray, least: int, known: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The numbers of the features that are admitted, and each feature's place among them or `ABSENT`."""
-    admitted, renumbered = np.empty(len(keys) + 1, np.int32), np.empty(len(keys), np.int32)
-    count = 0
-    for i in range(len(keys)):
-        # Most words occur once, and would only let the model learn its examples by heart.
-        enters = (counts[i] >= least) & ((counts[i] > 1) | (group_of(keys[i]) & 3 != WORD))
-        enters |= (i == 0) | (len(known) > 0 and known[i] != ABSENT)
-        admitted[count], renumbered[i] = i, count if enters else ABSENT
-        count += enters
-    return admitted[:count], renumbered
 
 
 @kernel

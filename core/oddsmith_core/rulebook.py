@@ -42,7 +42,9 @@ class Rulebook:
             # With room for every pair there is nothing to choose, and the priors silence the useless ones.
             self._found += [rule for _, rule in ranked]
         else:
-            added = [rule for gain, rule in ranked[:_MOST_ADDED] if gain > _LEAST_GAIN]
+            # The more pairs were tried, the more the best of them gains by chance.
+            least = max(_LEAST_GAIN, 1 + np.log(len(ranked)))
+            added = [rule for gain, rule in ranked[:_MOST_ADDED] if gain > least]
             kept = [rule for rule in self._found if strengths.get(rule.group, 0) > 0]
             kept.sort(key=lambda rule: -strengths[rule.group])
             self._found = (kept[: _MOST_CROSSES - min(len(added), 2)] + added)[:_MOST_CROSSES]

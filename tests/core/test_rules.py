@@ -61,13 +61,14 @@ def test_the_fields_and_the_matrix_hold_the_commonest_features_of_each_row(first
 def test_a_field_with_more_values_than_codes_leaves_the_rest_to_the_matrix():
     count = 70_000
     keys = Ragged(np.arange(count + 1), np.arange(count, dtype=np.uint64) + np.uint64(A << VALUE_BITS))
-    design = Design([keys], Rules(()), 2 * count)
-    assert [*np.flatnonzero(design.fields.codes[1]), *design.matrix.rows] == list(range(count))
+    design = Design([keys, keys], Rules(()), 2 * count)
+    coded = np.flatnonzero(design.fields.codes[1])
+    assert len(design.matrix.rows) and sorted([*coded, *design.matrix.rows]) == list(range(2 * count))
 
 
-def test_a_word_is_admitted_once_it_has_been_seen_twice():
+def test_a_feature_is_admitted_once_it_has_been_seen_twice():
     words = 7 << 2 | WORD
-    design = Design([ragged([{words: [1, 2], A: [1]}, {words: [2, 3]}])], Rules(()), 100)
+    design = Design([ragged([{words: [1, 2], A: [1, 2]}, {words: [2, 3], A: [1]}])], Rules(()), 100)
     assert set(design.keys[1:].tolist()) == {words << VALUE_BITS | 2, A << VALUE_BITS | 1}
 
 
