@@ -14,11 +14,10 @@ ABSENT = -1
 _BUCKET = 8
 """Slots in a cache line."""
 _AHEAD, _BLOCK = 96, 1024
-_ONE = np.uint64(1)
 
 
 class KeyTable:
-    """A hash table, at most half full, whose buckets are searched at once and without a branch.
+    """A hash table, at most half full, whose buckets are searched at once.
 
     A key is mixed, one to one. The top bits choose its bucket, and its slot holds all but three of the others
     above its number plus one. So two keys are confused about as often as two hashes of 61 bits are equal.
@@ -63,8 +62,7 @@ class KeyTable:
     def _allocate(self, room: int) -> None:
         self._bits = max(room - 1, _BUCKET).bit_length() + 1
         self._slots = aligned_zeros((1 << self._bits,), np.uint64)
-        # Each key is written after the last, whether or not it is new.
-        self._keys = np.empty(len(self._slots) // 2 + 1, np.uint64)
+        self._keys = np.empty(len(self._slots) // 2, np.uint64)
 
 
 @intrinsic
@@ -99,19 +97,9 @@ def _home(hashed: np.uint64, bits: int) -> np.uint64:
 
 
 @inline
-def _hash_block(keys: np.ndarray, first: int, hashes: np.ndarray) -> int:
-    """Mix a block of keys and the few after it, which is done by the vector. Returns the block's length."""
-    block = keys[first : first + _BLOCK + _AHEAD]
-    for i in range(len(block)):
-        hashes[i] = mix(block[i])
-    return min(len(block), _BLOCK)
-
-
-@inline
-def _slot(slots: np.ndarray, bits: int, hashes: np.ndarray, i: int) -> np.uint64:
-    """Where the `i`-th key of a block is, or where it would go."""
-    prefetch(slots, np.int64(_home(hashes[i + np.uint64(_AHEAD)], bits)))
-    at, tag, low = _home(hashes[i], bits), hashes[i] << np.uint64(bits), np.uint64(len(slots) - 1)
+def _slot(slots: np.ndarray, bits: int, hashed: np.uint64) -> np.uint64:
+    """Where a key is, or where it would go."""
+    at, tag, low = _home(hashed, bits), hashed << np.uint64(bits), np.uint64(len(slots) - 1)
     place = _first_fit(slots, at, tag, low)
     while place == _BUCKET:
         at = at + place & low
@@ -119,32 +107,52 @@ def _slot(slots: np.ndarray, bits: int, hashes: np.ndarray, i: int) -> np.uint64
     return at + place
 
 
+@inline
+def _number(slots: np.ndarray, at: np.uint64) -> np.int32:
+    return np.int32(slots[at] & np.uint64(len(slots) - 1)) - np.int32(1)
+
+
+@inline
+def _find_block(
+    slots: np.ndarray, bits: int, keys: np.ndarray, numbers: np.ndarray, hashes: np.ndarray
+) -> None:
+    """Look up as many of `keys` as `numbers` has room for."""
+    for i in range(min(len(keys), len(hashes))):
+        hashes[i] = mix(keys[i])
+    for i in range(np.uint64(len(numbers))):
+        prefetch(slots, np.int64(_home(hashes[i + np.uint64(_AHEAD)], bits)))
+        numbers[i] = _number(slots, _slot(slots, bits, hashes[i]))
+
+
 @kernel
 def _add(
     slots: np.ndarray, bits: int, known: np.ndarray, count: int, keys: np.ndarray, numbers: np.ndarray
 ) -> tuple[int, int]:
-    hashes, low = np.empty(_BLOCK + _AHEAD, np.uint64), np.uint64(len(slots) - 1)
-    used, room = np.uint64(count), np.uint64(len(known) - 1)
+    """Returns how many of the keys it found room for, and how many the table then has."""
+    hashes, absent = np.empty(_BLOCK + _AHEAD, np.uint64), np.empty(_BLOCK, np.uint32)
     for first in range(0, len(keys), _BLOCK):
-        block, found = keys[first:], numbers[first:]
-        for i in range(np.uint64(_hash_block(keys, first, hashes))):
-            at = _slot(slots, bits, hashes, i)
-            new = np.uint64(slots[at] == 0)
-            if used + new > room:
-                return first + np.int64(i), np.int64(used)  # type: ignore[return-value]
-            known[used] = block[i]
-            used += new
-            slots[at] |= (hashes[i] << np.uint64(bits) | used) * new
-            found[i] = np.int32(slots[at] & low) - 1
-    return len(keys), np.int64(used)  # type: ignore[return-value]
+        block, found = keys[first:], numbers[first : first + _BLOCK]
+        _find_block(slots, bits, block, found, hashes)
+        # The new keys are listed first, since a branch for each key would be hard to predict.
+        listed = np.uint64(0)
+        for place, number in enumerate(found):
+            absent[listed] = place
+            listed += np.uint64(number == ABSENT)
+        for i in absent[:listed]:
+            at = _slot(slots, bits, hashes[i])
+            if not slots[at]:
+                if count == len(known):
+                    return first + i, count
+                known[np.uint64(count)] = block[i]
+                count += 1
+                slots[at] = hashes[i] << np.uint64(bits) | np.uint64(count)
+            found[i] = _number(slots, at)
+    return len(keys), count
 
 
 @kernel
 def _find(slots: np.ndarray, bits: int, keys: np.ndarray) -> np.ndarray:
-    hashes, low = np.empty(_BLOCK + _AHEAD, np.uint64), np.uint64(len(slots) - 1)
-    numbers = np.empty(len(keys), np.int32)
+    hashes, numbers = np.empty(_BLOCK + _AHEAD, np.uint64), np.empty(len(keys), np.int32)
     for first in range(0, len(keys), _BLOCK):
-        found = numbers[first:]
-        for i in range(np.uint64(_hash_block(keys, first, hashes))):
-            found[i] = np.int32(slots[_slot(slots, bits, hashes, i)] & low) - 1
+        _find_block(slots, bits, keys[first:], numbers[first : first + _BLOCK], hashes)
     return numbers
