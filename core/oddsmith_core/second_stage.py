@@ -89,7 +89,8 @@ class SecondStage:
             lanes += lengths[:, None] * steps
             scores += lengths[:, None] * moves
             fresh = reach[0] > 0.7
-            if (lengths * promised).max() < 1 + 1e-3 * bends[0].sum():
+            # A short step leaves about a tenth of its gain to the next, for the sampled Hessian's error.
+            if (lengths * promised).max() * (1 if fresh else 0.1) < 1 + 1e-3 * bends[0].sum():
                 break
         self._lanes = lanes.T.reshape(self._lanes.shape)
         squares, determined = (lanes[0] - centre) ** 2, 1 - precisions * covariance.diagonal()
