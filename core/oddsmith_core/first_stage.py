@@ -17,7 +17,7 @@ import numpy as np
 from oddsmith_core import search
 from oddsmith_core.columns import EVERY_EVENT
 from oddsmith_core.config import Config
-from oddsmith_core.design import Design, Numbered
+from oddsmith_core.design import Design, parts_of, scores_of
 from oddsmith_core.emphasis import Emphasis, ordinary_weight
 from oddsmith_core.jit import kernel
 from oddsmith_core.keys import CROSS
@@ -27,7 +27,7 @@ from oddsmith_core.priors import Priors, feature_factors, held_out_derivatives, 
 from oddsmith_core.problem import Problem
 from oddsmith_core.rulebook import Rulebook
 from oddsmith_core.table import ABSENT, KeyTable
-from oddsmith_core.window import FOLDS, Rows, joined, last, newest, spread, write
+from oddsmith_core.window import FOLDS, Rows, joined, last, spread, write
 
 _RUNNER_LANES = (0, 1 + FOLDS, 2 + FOLDS)
 _MOST_WEIGHTS = 1 << 21
@@ -166,14 +166,15 @@ class FirstStage:
         write(chunks, "forecasts", log_odds[0])
 
     def _scores(self, chunks: Sequence[Rows]) -> np.ndarray:
-        parts = Numbered.parts([chunk.keys for chunk in chunks], self.rulebook.rules, self._table.find)
-        return np.concatenate([part.scores(self._weights) for part in parts], axis=1)
+        parts = parts_of([chunk.keys for chunk in chunks], self.rulebook.rules)
+        return scores_of(parts, (self._table.find(part.keys.vocabulary) for part in parts), self._weights)
 
     def _search(self, chunks: Sequence[Rows]) -> None:
         self._unsearched = 0
-        rows = newest(chunks, search.rows_to_read(chunks[-1][-100:]))
+        latest = last(chunks, search.rows_to_read(chunks[-1][-100:]))
+        rows = Rows.concatenate(latest)
         rows = replace(rows, weights=self.emphasis.plain([rows]) / np.float32(self.unit))
-        log_odds = _held_out(self._scores([rows]), rows.folds)
+        log_odds = _held_out(self._scores(latest), rows.folds)
         self.rulebook.search(rows, log_odds, self.strengths, int(self._random.integers(1 << 32)))
 
 

@@ -8,7 +8,7 @@ fields that share their 24 bits still share no feature.
 import mmh3
 import numpy as np
 
-from oddsmith_core.jit import inline
+from oddsmith_core.jit import inline, kernel
 
 VALUE, SIZE, WORD, CROSS = range(4)
 """Kinds: a value as itself, a number by its size, a word of a text, and a pair of other features."""
@@ -35,6 +35,15 @@ def groups_of(keys: np.ndarray) -> np.ndarray:
 
 def kinds_of(keys: np.ndarray) -> np.ndarray:
     return groups_of(keys) & 3
+
+
+@kernel
+def are_lone(keys: np.ndarray) -> bool:
+    """Whether no two neighbours are of one group."""
+    repeats, later = False, keys[1:]
+    for k in range(len(later)):
+        repeats |= keys[k] ^ later[k] <= VALUE_MASK
+    return not repeats
 
 
 @inline

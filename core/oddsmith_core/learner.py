@@ -64,7 +64,7 @@ class Learner:
         chunks, new_chunks = window.chunks, window.after(self._position)
         new, self._position = sum(map(len, new_chunks)), window.position
         self._unswept, self._unblended = self._unswept + new, self._unblended + new
-        features = sum(len(chunk.keys.values) for chunk in chunks)
+        features = sum(int(chunk.keys.starts[-1]) for chunk in chunks)
         size = min(len(window) / _FEW_EXAMPLES, features / _FEW_FEATURES)
         thorough |= size <= 1 or self._unswept >= min(_NEWEST_SHARE * size**2, _MOST_UNSWEPT) * len(window)
         # Rows that were replaced or withdrawn still weigh on the model until the next sweep.

@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 from oddsmith_core.jit import intrinsic, kernel
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Ragged:
     """Row `i` is `values[starts[i]:starts[i + 1]]`. `starts` is int64, begins at 0 and ends at the end."""
 

@@ -6,9 +6,21 @@ from typing import NamedTuple
 import mmh3
 import numpy as np
 
+from oddsmith_core.coded import Coded
 from oddsmith_core.columns import EVERY_EVENT
 from oddsmith_core.jit import inline, kernel
-from oddsmith_core.keys import CROSS, SIZE, VALUE, VALUE_BITS, VALUE_MASK, WORD, field_group, group_of, mix
+from oddsmith_core.keys import (
+    CROSS,
+    SIZE,
+    VALUE,
+    VALUE_BITS,
+    VALUE_MASK,
+    WORD,
+    are_lone,
+    field_group,
+    group_of,
+    mix,
+)
 from oddsmith_core.ragged import Ragged
 
 ALONE = -1
@@ -18,7 +30,7 @@ DOUBLING = 2
 _MOST_VALUES = 16
 """How many of a group's values enter a cross."""
 _PLACES = 1 << 12
-_NO_VALUES = np.empty(0, np.float32)
+NO_VALUES = np.empty(0, np.float32)
 _ONE, _ODD = np.uint64(1), np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -61,19 +73,32 @@ class Rules:
         self._plans = np.array(plans, np.uint64).reshape(-1, 5)
 
     def expand(self, features: Ragged) -> tuple[Ragged, np.ndarray]:
-        """Each event's keys with `EVERY_EVENT` and the rules' keys, and a value for each.
+        """For each event `EVERY_EVENT`, its own keys and the rules' keys. Then their `values_of`."""
+        return self._apply(features, are_lone(features.values), keep_own=True)
 
-        The `n` keys that an event has of one group are each worth `1 / sqrt(n)`, so that a long text speaks
-        no louder than a short one. The values are empty where all are 1.
-        """
-        room = len(features.values) + len(features) * (1 + len(self.rules)) + _MOST_VALUES**2
-        starts = np.zeros(len(features) + 1, np.int64)
-        keys = np.empty(room, np.uint64)
-        lone = _are_lone(features.values)
-        while not _expand(features.starts, features.values, lone, self._slots, self._plans, starts, keys):
+    def made_of(self, features: Coded) -> tuple[Ragged, np.ndarray]:
+        """As `expand`, without the events' own keys."""
+        used = features.only(_slots_of(self._slots, features.vocabulary) >= 0)
+        return self._apply(used.plain(), features.lone, keep_own=False)
+
+    def _apply(self, features: Ragged, lone: bool, keep_own: bool) -> tuple[Ragged, np.ndarray]:
+        room = keep_own * len(features.values) + len(features) * (1 + len(self.rules)) + _MOST_VALUES**2
+        starts, keys = np.zeros(len(features) + 1, np.int64), np.empty(room, np.uint64)
+        while not _expand(
+            features.starts, features.values, lone, keep_own, self._slots, self._plans, starts, keys
+        ):
             keys = np.empty(2 * len(keys), np.uint64)
-        keys = keys[: starts[-1]]
-        return Ragged(starts, keys), _NO_VALUES if lone or _are_lone(keys) else _values(starts, keys)
+        expanded = Ragged(starts, keys[: starts[-1]])
+        return expanded, NO_VALUES if lone else values_of(expanded)
+
+
+def values_of(keys: Ragged) -> np.ndarray:
+    """A value for each key, or none where all are 1.
+
+    The `n` keys that an event has of one group are each worth `1 / sqrt(n)`, so that a long text speaks no
+    louder than a short one.
+    """
+    return NO_VALUES if are_lone(keys.values) else _values(keys.starts, keys.values)
 
 
 def slot_table(groups: Iterable[int]) -> np.ndarray:
@@ -94,6 +119,15 @@ def slot_of(table: np.ndarray, group: np.int64) -> int:
     while (table[place, 0] != group) & (table[place, 0] >= 0):
         place = place + np.uint64(1) & np.uint64(_PLACES - 1)
     return table[place, 1]
+
+
+@kernel
+def _slots_of(table: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """`slot_of` each key's group."""
+    slots = np.empty(len(keys), np.int32)
+    for k in range(len(keys)):
+        slots[k] = slot_of(table, group_of(keys[k]))
+    return slots
 
 
 @inline
@@ -125,6 +159,7 @@ def _expand(
     starts: np.ndarray,
     keys: np.ndarray,
     lone: bool,
+    keep_own: bool,
     slots: np.ndarray,
     plans: np.ndarray,
     new_starts: np.ndarray,
@@ -136,13 +171,14 @@ def _expand(
     out = np.uint64(0)
     for row in range(1, len(starts)):
         first, last = np.uint64(starts[row - 1]), np.uint64(starts[row])
-        if out + last - first + np.uint64(len(plans)) >= len(new_keys):
+        kept = last - first if keep_own else np.uint64(0)
+        if out + kept + np.uint64(len(plans)) >= len(new_keys):
             return False
         new_keys[out] = EVERY_EVENT
         out += _ONE
-        for k in range(last - first):
+        for k in range(kept):
             new_keys[out + k] = keys[first + k]
-        out += last - first
+        out += kept
         for k in range(first, last if len(plans) else first):
             ends[np.uint64(slot_of(slots, group_of(keys[k])) + 1)] = k + _ONE
         for plan in range(len(plans) if last > first else 0):
@@ -172,15 +208,6 @@ def _expand(
                     out += np.uint64(not repeated)
         new_starts[row] = out
     return True
-
-
-@kernel
-def _are_lone(keys: np.ndarray) -> bool:
-    """Whether no two neighbours are of one group."""
-    repeats, later = False, keys[1:]
-    for k in range(len(later)):
-        repeats |= keys[k] ^ later[k] <= VALUE_MASK
-    return not repeats
 
 
 @kernel

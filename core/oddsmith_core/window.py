@@ -2,11 +2,12 @@
 
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from oddsmith_core.batches import NO_LABEL, Batch, Examples
+from oddsmith_core.coded import compacted
 from oddsmith_core.config import Config
 from oddsmith_core.evidence import headers_of, keys_of, signals_of
 from oddsmith_core.odds import outputs_for
@@ -18,7 +19,7 @@ STRATA = 2 * (len(_SURENESS) + 1)
 _BLOCK_SHARE = 0.05
 """Folds take turns by blocks of time, each this share of the window. A burst then stays in one fold."""
 _SMALLEST_BLOCK = 4
-_CHUNK_BYTES = 4 << 20
+_CHUNK_BYTES = 3 << 20
 _ROW_BYTES = 64
 _SWEEP_BYTES = 160
 """What a sweep needs for each row and further output. With many classes that dwarfs the row, so it counts."""
@@ -54,7 +55,7 @@ class Rows(Batch):
     @property
     def size(self) -> int:
         return (
-            self.keys.values.nbytes
+            8 * int(self.keys.starts[-1])
             + self.signals.values.nbytes
             + 2 * self.folded.nbytes
             + _ROW_BYTES * len(self)
@@ -235,7 +236,7 @@ class Window:
         self._latest_time = max(self._latest_time, rows.times.max())
         if self._chunks and self._chunks[-1].size + rows.size < _CHUNK_BYTES // 2:
             rows = Rows.concatenate([self._chunks.pop(), rows])
-        self._chunks.append(rows)
+        self._chunks.append(replace(rows, keys=compacted(rows.keys)))
 
     def _count(self, rows: Rows, sign: int) -> None:
         """Keep the totals, as rows come (1) or go (-1)."""

@@ -2,6 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from oddsmith_core.coded import Coded, compacted
 from oddsmith_core.columns import EVERY_EVENT
 from oddsmith_core.design import Design
 from oddsmith_core.keys import SIZE, VALUE, VALUE_BITS, WORD
@@ -56,6 +57,23 @@ def test_the_fields_and_the_matrix_hold_the_commonest_features_of_each_row(first
     assert [column.tolist() for column in columns] == [having.pop(key) for key in design.keys.tolist()]
     assert design.keys[0] == EVERY_EVENT and len(design.keys) <= room
     assert max(map(len, having.values()), default=0) <= min(map(len, columns))
+
+
+@given(EVENTS, st.data())
+def test_coded_rows_read_and_cross_as_plain_ones_do(events, data):
+    plain = ragged(events)
+    rows = np.array(data.draw(st.lists(st.integers(0, len(events) - 1), min_size=1)))
+    plain, coded = plain[rows], Coded.of(plain)[rows]
+    assert (coded.starts.tolist(), coded.values.tolist()) == (plain.starts.tolist(), plain.values.tolist())
+    (whole, _), (made, _) = Rules(RULES).expand(plain), Rules(RULES).made_of(coded)
+    for row in range(len(rows)):
+        assert sorted(whole.row(row).tolist()) == sorted([*made.row(row).tolist(), *plain.row(row).tolist()])
+
+
+def test_keys_are_coded_only_where_that_saves_memory():
+    starts = np.arange(101)
+    assert isinstance(compacted(Ragged(starts, np.arange(100, dtype=np.uint64) // 2)), Coded)
+    assert not isinstance(compacted(Ragged(starts, np.arange(100, dtype=np.uint64))), Coded)
 
 
 def test_a_field_with_more_values_than_codes_leaves_the_rest_to_the_matrix():

@@ -208,7 +208,7 @@ SECTIONS: dict[str, list[Metric]] = {
             "oddsmith_retrain_duration_seconds", "The time a retrain took.", lambda w: w.state.retrain_seconds
         ),
         _gauge("oddsmith_window_examples", "Examples in the training window.", _of_trainer("examples")),
-        _gauge("oddsmith_window_bytes", "The training window's memory.", _of_trainer("bytes")),
+        _gauge("oddsmith_window_bytes", "What the window counts against its memory.", _of_trainer("bytes")),
     ],
 }
 METRICS = [metric for section in SECTIONS.values() for metric in section]
