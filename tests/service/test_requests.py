@@ -173,3 +173,20 @@ def test_logs_on_one_beat_share_a_fetch_and_none_depends_on_another(service, ask
             assert await fetch_all(logs, (0, 0, 0), cancelled=1) == [zero, asyncio.CancelledError, two]
 
     asyncio.run(scenario())
+
+
+@pytest.mark.kafka
+def test_a_batch_that_is_damaged_on_the_brokers_disk_is_an_error_and_is_not_fetched_for_ever(service, kafka):
+    service.client.create(service.events)
+    service.client.send(service.events, [b"sound"])
+    (segment,) = kafka._folder.glob(f"node-0/log/{service.events}-0/*.log")
+    with segment.open("r+b") as file:
+        file.seek(file.read().index(b"sound"))
+        file.write(b"wound")
+
+    async def read():
+        async with Log(settings_of(service), TopicPartition(service.events, 0)) as log:
+            await asyncio.wait_for(log.fetch(0), 20)
+
+    with pytest.raises(errors.CorruptRecordException, match="offset 0 fails its checksum"):
+        asyncio.run(read())

@@ -27,7 +27,13 @@ FETCH_BYTES = 4 << 20
 _COMMITTED, _ALL = 1, 0
 _EARLIEST, _LATEST = -2, -1
 _COMPLAIN_SECONDS = 10.0
-_FINAL: tuple[type[Exception], ...] = errors.OffsetOutOfRangeError, errors.IncompatibleBrokerVersion, *DENIED
+_UNREADABLE = errors.CorruptRecordException, errors.UnsupportedForMessageFormatError
+_FINAL: tuple[type[Exception], ...] = (
+    errors.OffsetOutOfRangeError,
+    errors.IncompatibleBrokerVersion,
+    *_UNREADABLE,
+    *DENIED,
+)
 
 _Answer = tuple[Sequence[Any], float]
 """A partition's part of the answer to a fetch, and a time at which it held."""
