@@ -43,7 +43,7 @@ def _rehearse(settings: Settings) -> None:
     """Plays a few made-up events through parts of their own, up to a model and scores from it."""
     # Two classes and more take different kernels.
     classes = settings.config().classes[:3]
-    schema = Schema(classes=classes, passed=("a",))
+    schema = Schema(classes=classes, passed=("a",), weight_field="w")
     config = Config(
         classes,
         settings.unlabelled,
@@ -57,6 +57,7 @@ def _rehearse(settings: Settings) -> None:
     labels, times = (numbers % len(classes)).astype(np.int16), numbers.astype(np.float64)
     events = [{"id": n, "a": int(labels[n]), "b": f"some text {n % 7}"} for n in range(_EVENTS)]
     events[0]["mail"] = "Subject: a b\nContent-Type: text/html\n\n<a href='http://a.example/'>c d</a>"
+    del events[1]["id"]
     values = Ragged.from_bytes([*map(orjson.dumps, events)])
     replay.play(values, times, labels, times + 1, np.zeros(_EVENTS, np.bool_))
     replay.joiner.snapshot()
@@ -64,6 +65,7 @@ def _rehearse(settings: Settings) -> None:
 
     (packed,) = pack_rows(Rows(values, np.zeros(_EVENTS, np.bool_), values), DEFAULT_MESSAGE_BYTES)
     records, _ = unpack(b"".join(packed.sealed(0, 0, 0, transactional=False).pieces), 0, (), packed.size)
+    records = records[~records.tombstones]
     read, _ = replay.reader.events(records.values, records.keys, "", records.offsets)
     replay.reader.labels(records.values, records.keys, Progress().stamp(times, 0.0))
     for stale in (False, True):
