@@ -11,6 +11,7 @@ import numpy as np
 from oddsmith_core.jit import inline, kernel
 from oddsmith_core.lanes import LANES, aligned_zeros, load, store, zero
 from oddsmith_core.scgis import error, exponential, take_step
+from oddsmith_core.vectors import plus, read, write
 
 _WIDEST = (1 << 16) - 1
 
@@ -35,7 +36,7 @@ class Fields(NamedTuple):
         return cls(np.zeros((len(chosen), rows), np.uint16), starts, features), homes
 
     def room(self) -> np.ndarray:
-        """Memory for the kernels to work in: two sums for each code, and a factor."""
+        """Memory for `sweep` to work in: two sums for each code, and a factor."""
         return aligned_zeros((3 * (int(np.diff(self.starts).max()) + 1), LANES), np.float32)
 
 
@@ -52,13 +53,6 @@ def _assign(fields: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np.
         if homes[feature, 1]:
             features[starts[homes[feature, 0]] + homes[feature, 1] - 1] = feature
     return homes, starts, features
-
-
-@inline
-def _add_error(sums: np.ndarray, code: int, state: np.ndarray, row: int) -> None:
-    miss, bend = error(load(state, 2 * row), load(state, 2 * row + 1))
-    store(sums, 2 * code, load(sums, 2 * code) + miss)
-    store(sums, 2 * code + 1, load(sums, 2 * code + 1) + bend)
 
 
 @inline
@@ -89,7 +83,10 @@ def sweep(
             store(sums, at, zero(sums))
         for row in range(rows):
             _patch(state, row, factors, before[row])
-            _add_error(sums, own[row], state, row)
+            miss, bend = error(load(state, 2 * row), load(state, 2 * row + 1))
+            at = 2 * own[row]
+            store(sums, at, load(sums, at) + miss)
+            store(sums, at + 1, load(sums, at + 1) + bend)
         for i, feature in enumerate(members):
             gap, curvature = load(sums, 2 * i + 2), load(sums, 2 * i + 3)
             step = take_step(feature, gap, curvature, 1.0, weights, precisions, curvatures, gain)
@@ -100,21 +97,22 @@ def sweep(
 
 
 @kernel
-def compare_all(
+def add_up(
     codes: np.ndarray,
     starts: np.ndarray,
     features: np.ndarray,
+    lanes: np.ndarray,
+    pairs: np.ndarray,
     sums: np.ndarray,
-    state: np.ndarray,
-    gaps: np.ndarray,
-    curvatures: np.ndarray,
 ) -> None:
+    """Sum each example's pair of numbers in its own lane, into `sums` of the shape (features, lanes, 2)."""
+    pair = (np.float32(0), np.float32(0))
     for field, own in enumerate(codes):
         members = features[starts[field] : starts[field + 1]]
-        for at in range(2 * len(members) + 2):
-            store(sums, at, zero(sums))
+        by_code = np.zeros((len(members) + 1, LANES, 2), np.float32)
         for row in range(len(own)):
-            _add_error(sums, own[row], state, row)
+            at = 2 * (LANES * own[row] + lanes[row])
+            write(by_code, at, plus(read(by_code, at, pair), read(pairs, 2 * row, pair)))
         for i, feature in enumerate(members):
-            store(gaps, feature, load(sums, 2 * i + 2))
-            store(curvatures, feature, load(sums, 2 * i + 3))
+            for lane in range(LANES):
+                write(sums, 2 * (LANES * feature + lane), read(by_code, 2 * (LANES * (i + 1) + lane), pair))

@@ -130,7 +130,7 @@ class FirstStage:
             curvatures, _ = self._converge(problem, fitted, precisions, most=5)
             recentre(design, fitted)
             slopes, bends, saved = held_out_derivatives(
-                problem, weights[:, :1] - weights, groups, fitted, precisions, curvatures
+                problem, folds, groups, fitted, precisions, curvatures
             )
             gain = self.priors.step(groups, slopes, bends, longest=1.0 if cold else 0.5)
             if not remaining or gain < 1 + 2 * _TOLERANCE * curvatures[:, 0, 0].sum():

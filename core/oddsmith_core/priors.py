@@ -94,20 +94,17 @@ def recentre(design: Design, weights: np.ndarray) -> None:
 
 def held_out_derivatives(
     problem: Problem,
-    held_out: np.ndarray,
+    folds: np.ndarray,
     groups: Groups,
     weights: np.ndarray,
     precisions: np.ndarray,
     curvatures: np.ndarray,
 ) -> np.ndarray:
-    """For each group: the held-out loss's slope and bend in its log precision, and the loss that it saves.
-
-    In each fold's lane, `held_out` weighs only that fold's own examples.
-    """
+    """For each group: the held-out loss's slope and bend in its log precision, and the loss that it saves."""
     sums = np.zeros((3, len(groups.distinct)))
     for output in range(len(weights)):
-        gaps, bends = problem.compare(output, held_out)
-        _derive(groups.members, weights[output], precisions[output], curvatures[output], gaps, bends, sums)
+        found = problem.compare(output, 1 + folds)
+        _derive(groups.members, weights[output], precisions[output], curvatures[output], found, sums)
     return sums
 
 
@@ -149,18 +146,17 @@ def _derive(
     weights: np.ndarray,
     precisions: np.ndarray,
     curvatures: np.ndarray,
-    gaps: np.ndarray,
-    bends: np.ndarray,
+    found: np.ndarray,
     sums: np.ndarray,
 ) -> None:
     for i in range(1, len(members)):
         slope = bend = saved = 0.0
         for lane in range(1, 1 + FOLDS):
-            weight = weights[i, lane]
+            weight, gap, own_bend = weights[i, lane], found[i, lane, 0], found[i, lane, 1]
             shrinkage = weight * precisions[i, lane] / (precisions[i, lane] + curvatures[i, lane])
-            slope += gaps[i, lane] * shrinkage
-            bend += bends[i, lane] * shrinkage**2
-            saved += weight * (gaps[i, lane] + bends[i, lane] * weight / 2)
+            slope += gap * shrinkage
+            bend += own_bend * shrinkage**2
+            saved += weight * (gap + own_bend * weight / 2)
         sums[0, members[i]] += slope
         sums[1, members[i]] += bend
         sums[2, members[i]] += saved

@@ -46,7 +46,7 @@ class Problem:
         order = np.append([0, 0], 1 + random.permutation(len(self._fields.codes) - 1))
         loose = random.permutation(self._loose)
         for output in range(len(weights)):
-            self._focus(output, self._weights)
+            self._focus(output)
             arrays = self._state, weights[output], precisions[output], curvatures[output], gain
             fields.sweep(*self._fields, order, self._room, *arrays)
             scgis.sweep(*self._matrix, loose, *arrays)
@@ -54,17 +54,16 @@ class Problem:
                 scgis.release(self._state, self._total, self._shares[output])
         return gain[0]
 
-    def compare(self, output: int, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Under other weights: each feature's observed count less its expected count, and its curvature."""
-        self._focus(output, weights)
-        gaps, curvatures = np.empty((2, len(self._matrix.peaks), LANES), np.float32)
-        if self._binary:
-            _reweigh(self._state, weights, self._labels)
-        fields.compare_all(*self._fields, self._room, self._state, gaps, curvatures)
-        scgis.compare_all(*self._matrix[:3], self._loose, self._state, gaps, curvatures)
-        if self._binary:
-            _reweigh(self._state, self._weights, self._labels)
-        return gaps, curvatures
+    def compare(self, output: int, lanes: np.ndarray) -> np.ndarray:
+        """Each feature's observed count less its expected count, and its curvature: (features, lanes, 2).
+
+        An example counts only in its own one of `lanes`, with the weight that it has in the first.
+        """
+        self._focus(output)
+        errors, sums = _errors(self._state, lanes), np.zeros((len(self._matrix.peaks), LANES, 2), np.float32)
+        fields.add_up(*self._fields, lanes, errors, sums)
+        _add_up(*self._matrix[:3], lanes, errors, sums)
+        return sums
 
     def scores(self, lanes: np.ndarray) -> np.ndarray:
         """Each example's scores in one lane. With many classes they lack a constant for each example."""
@@ -74,19 +73,38 @@ class Problem:
             return np.log(np.clip(odds, 1 / LARGEST_ODDS, LARGEST_ODDS))[:, None]
         return np.log(self._shares[:, rows, lanes].T).astype(np.float32)
 
-    def _focus(self, output: int, weights: np.ndarray) -> None:
+    def _focus(self, output: int) -> None:
         if not self._binary:
-            scgis.focus(self._state, self._total, self._shares[output], self._labels == output, weights)
+            scgis.focus(self._state, self._total, self._shares[output], self._labels == output, self._weights)
 
 
 @kernel
 def _begin(state: np.ndarray, odds: np.ndarray, weights: np.ndarray, labels: np.ndarray) -> None:
-    for row in range(len(labels)):
+    for row, label in enumerate(labels):
         store(state, 2 * row, load(odds, row))
-    _reweigh(state, weights, labels)
+        store(state, 2 * row + 1, load(weights, row) * (2 * label - 1))
 
 
 @kernel
-def _reweigh(state: np.ndarray, weights: np.ndarray, labels: np.ndarray) -> None:
-    for row, label in enumerate(labels):
-        store(state, 2 * row + 1, load(weights, row) * (2 * label - 1))
+def _errors(state: np.ndarray, lanes: np.ndarray) -> np.ndarray:
+    errors = np.empty((len(lanes), 2), np.float32)
+    for row, lane in enumerate(lanes):
+        errors[row, 0], errors[row, 1] = scgis.error(state[2 * row, lane], state[2 * row + 1, 0])
+    return errors
+
+
+@kernel
+def _add_up(
+    starts: np.ndarray,
+    rows: np.ndarray,
+    values: np.ndarray,
+    lanes: np.ndarray,
+    errors: np.ndarray,
+    sums: np.ndarray,
+) -> None:
+    """As `fields.add_up`, for the matrix."""
+    for feature in range(len(sums)):
+        for k in range(np.uint64(starts[feature]), np.uint64(starts[feature + 1])):
+            row, value = rows[k], values[k] if len(values) else np.float32(1)
+            sums[feature, lanes[row], 0] += errors[row, 0] * value
+            sums[feature, lanes[row], 1] += errors[row, 1] * value * value

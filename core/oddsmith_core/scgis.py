@@ -177,20 +177,3 @@ def sweep(
         gap, curvature = compare(first, last, rows, values, state)
         step = take_step(feature, gap, curvature, peaks[feature], weights, precisions, curvatures, gain)
         patch(first, last, rows, values, state, step, room)
-
-
-@kernel
-def compare_all(
-    starts: np.ndarray,
-    rows: np.ndarray,
-    values: np.ndarray,
-    features: np.ndarray,
-    state: np.ndarray,
-    gaps: np.ndarray,
-    curvatures: np.ndarray,
-) -> None:
-    for feature in features:
-        first, last = np.uint64(starts[feature]), np.uint64(starts[feature + 1])
-        gap, curvature = compare(first, last, rows, values, state)
-        store(gaps, feature, gap)
-        store(curvatures, feature, curvature)

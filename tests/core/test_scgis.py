@@ -63,11 +63,12 @@ class TestLanes:
         optima = [model.fit(X, y, own).coef_ for own in self.weights.T]
         assert swept(design, y, self.weights, 600)[1] == pytest.approx(np.stack(optima, axis=2), abs=2e-3)
 
-    def test_a_comparison_under_other_weights_gives_their_gradient(self, kind, classes):
+    def test_a_comparison_gives_the_gradient_of_each_lanes_own_examples(self, kind, classes):
         design, X, y = examples(classes, kind)
-        (fit, found), others = swept(design, y, self.weights, 2), 2 - self.weights
+        (fit, found), lanes = swept(design, y, self.weights, 2), (np.arange(ROWS) % 5 + 1).astype(np.uint8)
+        own = self.weights[:, :1] * (lanes[:, None] == np.arange(LANES))
         shares = np.exp(X @ found)
         chances = shares[-1] / (shares.sum(axis=0) + (classes == 2))
-        gaps, bends = fit.compare(len(found) - 1, others)
-        assert gaps == pytest.approx(X.T @ (others * ((y == classes - 1)[:, None] - chances)), abs=1e-3)
-        assert bends == pytest.approx((X * X).T @ (others * chances * (1 - chances)), abs=1e-3)
+        gaps, bends = np.moveaxis(fit.compare(len(found) - 1, lanes), 2, 0)
+        assert gaps == pytest.approx(X.T @ (own * ((y == classes - 1)[:, None] - chances)), abs=1e-3)
+        assert bends == pytest.approx((X * X).T @ (own * chances * (1 - chances)), abs=1e-3)
