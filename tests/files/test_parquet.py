@@ -1,5 +1,4 @@
 import gzip
-import json
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -10,6 +9,10 @@ import pytest
 from oddsmith.errors import UserError
 from oddsmith.files import open_rows, parquet
 from oddsmith.settings import Settings
+from oddsmith_core import wire
+from oddsmith_core.config import Schema
+from oddsmith_core.ragged import Ragged
+from oddsmith_core.reading import Reader
 from tests.files.reading import Row, read
 
 
@@ -51,10 +54,23 @@ def test_a_cut_off_file_is_refused(saved):
         read(saved(encoded(label=[0, 1])[:-10]))
 
 
-@pytest.mark.parametrize(("values", "stays_packed"), [([1.5, None], True), ([["x", "y"], []], False)])
-def test_only_a_flat_table_stays_packed(saved, values, stays_packed):
-    with open_rows(saved(encoded(a=values, label=[0, 1])), Settings(), packed=True) as source:
-        (rows,) = source
-    assert bool(source.header) == stays_packed
-    records = source.header.to_json(rows.events) if stays_packed else rows.events
-    assert json.loads(records.to_bytes()[0]) == {"a": values[0], "id": "1"}
+@pytest.mark.parametrize(
+    ("values", "refused"),
+    [
+        ([1.5, None], []),
+        ([["x", "y"], []], []),
+        (pa.array([b"tea", b"caf\xe9"]).view(pa.string()), ["bad_json"]),
+    ],
+)
+def test_packed_rows_are_read_as_their_json_is(saved, monkeypatch, values, refused):
+    monkeypatch.setattr(parquet, "_MOST_CELLS", 16)
+    file, found = saved(encoded(a=values, label=[0, 1])), []
+    for packed in (False, True):
+        with open_rows(file, Settings(), packed=packed) as source:
+            reader = Reader(Schema(passed=("a",)))
+            reader.header = source.header
+            events, rejections = reader.events(Ragged.concatenate([rows.events for rows in source]))
+        assert bool(source.header) == packed
+        assert [each.kind for each in rejections] == refused
+        found.append((wire.encode(events), reader.names))
+    assert found[0] == found[1]

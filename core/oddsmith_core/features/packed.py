@@ -34,7 +34,7 @@ class Header:
         self.fields = np.array([field_hash(name) for name in names], U).view(np.int64)
         longest = max(len(name.encode()) for name in names)
         self.readable = not nested and len(names) <= limits.VALUES and longest <= limits.NAME_BYTES
-        """Whether the rows can be read as they are: each cell is one value, within a record's limits."""
+        """Each cell is one value, in UTF-8 and within a record's limits. If not, rows are read as JSON."""
         openers = Ragged.from_bytes([b",%b:" % orjson.dumps(name) for name in names])
         self._starts, self._openers = openers.starts, padded(openers.values)
         self.growth = len(openers.values) + len(names) + 1

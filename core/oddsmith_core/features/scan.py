@@ -95,6 +95,8 @@ class Scanner:
 
     def scan(self, records: Ragged, header: Header | None = None) -> Scan:
         """With a header, the records are packed rows."""
+        if header and not header.readable:
+            records, header = header.to_json(records), None
         return self._scan(records, header, np.empty((limits.VALUES, CELL_COLUMNS), np.int64))
 
     def cells(self, record: bytes) -> Cells:

@@ -36,7 +36,8 @@ def field_names(name: str, header: Sequence[str], settings: Settings, labelled: 
     return names
 
 
-def to_parts(tables: Iterable[Mapping[str, pa.Array]], settings: Settings) -> Iterator[Part]:
+def to_parts(tables: Iterable[Mapping[str, pa.Array]], settings: Settings, checked: bool) -> Iterator[Part]:
+    """`checked` says that all text is known to be UTF-8."""
     first, header = 1, None
     for table in tables:
         count = len(next(iter(table.values())))
@@ -52,12 +53,21 @@ def to_parts(tables: Iterable[Mapping[str, pa.Array]], settings: Settings) -> It
         if ids.null_count or _cells(members[settings.id_field][:0])[1]:
             ids = members[settings.id_field] = pc.coalesce(ids, parts.row_numbers(first, count))
         header = header or Header(list(members), nested=any(map(_is_nested, members.values())))
+        header.readable = header.readable and (checked or all(map(_is_valid, members.values())))
         yield Part(_packed(members.values()), ids, times, labels, label_times, audits, header)
         first += count
 
 
 def _is_nested(column: pa.Array) -> bool:
     return pa.types.is_nested(getattr(column.type, "storage_type", column.type))
+
+
+def _is_valid(column: pa.Array) -> bool:
+    try:
+        column.validate(full=True)
+    except pa.ArrowInvalid:
+        return False
+    return True
 
 
 def _packed(columns: Iterable[pa.Array]) -> Ragged:

@@ -56,7 +56,7 @@ def read(file: Input, settings: Settings, labelled: bool) -> Iterator[parts.Part
             "Add a row that names the columns."
         )
     names = columns.field_names(file.name, layout.header, settings, labelled)
-    return columns.to_parts(_tables(file, layout, names), settings)
+    return columns.to_parts(_tables(file, layout, names), settings, checked=True)
 
 
 def _find_layout(file: Input, settings: Settings) -> _Layout:

@@ -22,7 +22,7 @@ def read(file: Input, settings: Settings, labelled: bool) -> Iterator[parts.Part
             header = _flattened(reader.schema_arrow.empty_table()).column_names
             names = columns.field_names(file.name, header, settings, labelled)
             batches = reader.iter_batches(_batch_rows(reader.metadata), use_threads=False)
-            yield from columns.to_parts((_table(batch, names) for batch in batches), settings)
+            yield from columns.to_parts((_table(batch, names) for batch in batches), settings, checked=False)
     except (pa.ArrowException, OSError) as error:
         if getattr(error, "errno", None):
             raise

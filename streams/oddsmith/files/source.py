@@ -68,7 +68,7 @@ class Source:
         self._count = self._untimed = self._early_labels = 0
         self._previous, self._earliest, self._has_label_times = -np.inf, np.inf, False
         for part in found:
-            if part.header and not (packed and part.header.readable):
+            if part.header and not packed:
                 part = replace(part, events=part.header.to_json(part.events), header=None)
             self.header = part.header
             sorter.add(self._rows(part))
