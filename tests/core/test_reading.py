@@ -1,5 +1,7 @@
 """Ids, passed fields, weights and labels."""
 
+import pickle
+
 import numpy as np
 import orjson
 import pytest
@@ -102,3 +104,10 @@ def test_no_records():
 def test_a_label_in_quotes_is_not_taken_for_a_number_with_the_same_spelling():
     events, rejections = READER.events(batch(b'{"label":"1e0"}', b'{"label":1e0}'))
     assert (events.labels.tolist(), [each.index for each in rejections]) == ([-1, 1], [0])
+
+
+def test_a_reader_can_be_pickled_for_another_process():
+    reader = Reader(Schema(ignored=("mail.headers.x-note",)))
+    records = batch({"mail": "Subject: an offer\nX-Note: hidden\n\nHello"})
+    expected = reader.events(records)[0].features.values.tolist()
+    assert pickle.loads(pickle.dumps(reader)).events(records)[0].features.values.tolist() == expected

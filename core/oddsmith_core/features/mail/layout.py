@@ -62,7 +62,6 @@ class MailLayout:
 
     def __init__(self, ignored: Collection[str]) -> None:
         self._ignored = {name.lower().removeprefix("mail.") for name in ignored if name.startswith("mail.")}
-        self._header = lru_cache(maxsize=4096)(self._look_up)
 
     def cells(self, messages: Mapping[int, Raw], count: int) -> tuple[Cells, list[Rejection]]:
         """Cells for `count` events, of which some have a message."""
@@ -93,10 +92,10 @@ class MailLayout:
 
     def _header_pieces(self, message: Message) -> list[Piece]:
         pieces, names, traits, domains = [], [], [], {}
-        header, longest_name, longest = self._header, limits.NAME_CHARACTERS, limits.HEADER_CHARACTERS
+        ignored, longest_name, longest = self._ignored, limits.NAME_CHARACTERS, limits.HEADER_CHARACTERS
         for written, values in islice(message.headers.items(), limits.HEADERS):
-            place, special = header(written if len(written) <= longest_name else written[:longest_name])
-            if place is None:
+            place, special = _header(written if len(written) <= longest_name else written[:longest_name])
+            if place is None or (ignored and f"headers.{place.tag}" in ignored):
                 continue
             names.append(written)
             text = values[0] if len(values) == 1 else " ".join(values)
@@ -131,13 +130,15 @@ class MailLayout:
         pieces.append((_LAYOUT, "\n".join([*names, *order, *traits])))
         return pieces
 
-    def _look_up(self, written: str) -> tuple[_Place | None, bool]:
-        """Where a header counts, if it does, and whether more is made of it than its text."""
-        name = written.lower()
-        if (treatment := headers.treatment(name)) is None or f"headers.{name}" in self._ignored:
-            return None, False
-        field, cut = treatment
-        return _place(field, name, cut), field == "to" or name in _SPECIAL
+
+@lru_cache(maxsize=4096)
+def _header(written: str) -> tuple[_Place | None, bool]:
+    """Where a header counts, if it does, and whether more is made of it than its text."""
+    name = written.lower()
+    if (treatment := headers.treatment(name)) is None:
+        return None, False
+    field, cut = treatment
+    return _place(field, name, cut), field == "to" or name in _SPECIAL
 
 
 def _content_pieces(message: Message) -> list[Piece]:
