@@ -36,7 +36,7 @@ class Scorer:
 
     def next_is_sparing(self, events: int) -> bool:
         """Whether a stream's next batch can do without most signals. `events` came since it last asked."""
-        share = 1.0 if self.predictor is None else self.predictor.model.watched
+        share = 1.0 if self.predictor is None or self.config.reasons else self.predictor.model.watched
         self._owed = 0.0 if share == 1 else self._owed + events * (share - (self._owed >= 0))
         return self._owed < 0
 

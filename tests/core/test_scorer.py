@@ -8,6 +8,7 @@ import pytest
 
 from oddsmith_core import wire
 from oddsmith_core.config import Schema
+from oddsmith_core.predictor import Predictor
 from oddsmith_core.scored import Scored
 from tests.core.records import batch
 from tests.core.streams import Bench, clicks, names, replayed, stream_of
@@ -113,3 +114,11 @@ print(loaded.first_stage(events.features).item())
     printed = subprocess.check_output([sys.executable, "-c", program, tmp_path / "model"])
     here = replay.trainer.predictor.first_stage(replay.reader.events(batch(event))[0].features)
     assert float(printed) == here.item()
+
+
+@pytest.mark.parametrize("reasons", [0, 2])
+def test_with_reasons_no_step_is_taken_for_calm_since_nothing_looks_out_for_surprises(reasons):
+    bench = Bench(reasons=reasons).add(clicks(500))
+    bench.scorer.predictor = Predictor(replace(bench.retrain().model, watched=0.25))
+    sparing = [bench.scorer.next_is_sparing(100) for _ in range(100)]
+    assert sum(sparing) == (0 if reasons else 75)
