@@ -58,7 +58,9 @@ class Coded(Ragged):
 def compacted(keys: Ragged) -> Ragged:
     """Coded, unless the keys repeat so seldom that this would take more memory."""
     coded = Coded.of(keys)
-    return coded if coded.places.values.nbytes + coded.vocabulary.nbytes < 8 * keys.starts[-1] else keys
+    if coded.places.values.nbytes + coded.vocabulary.nbytes < 8 * keys.starts[-1]:
+        return coded
+    return keys.plain() if isinstance(keys, Coded) else keys
 
 
 def _likely_distinct(keys: int) -> int:

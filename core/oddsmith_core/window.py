@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from oddsmith_core.batches import NO_LABEL, Batch, Examples
-from oddsmith_core.coded import compacted
+from oddsmith_core.coded import Coded, compacted
 from oddsmith_core.config import Config
 from oddsmith_core.evidence import headers_of, keys_of, signals_of
 from oddsmith_core.odds import outputs_for
@@ -111,6 +111,12 @@ def spread(chunks: Sequence[Rows], count: int) -> Rows:
     return picked(chunks, np.arange(total - 1, -1, -(total // count + 1))[::-1])
 
 
+def _thinned(chunk: Rows, kept: np.ndarray) -> Rows:
+    """A few rows must not keep the vocabulary of many, which the window's size leaves out."""
+    rows = chunk[kept]
+    return replace(rows, keys=compacted(rows.keys)) if isinstance(rows.keys, Coded) else rows
+
+
 class Window:
     def __init__(self, config: Config) -> None:
         self._config = config
@@ -206,7 +212,9 @@ class Window:
         for chunk, kept in pairs:
             if not kept.all():
                 self._count(chunk[~kept], -1)
-        self._chunks = deque(chunk if kept.all() else chunk[kept] for chunk, kept in pairs if kept.any())
+        self._chunks = deque(
+            chunk if kept.all() else _thinned(chunk, kept) for chunk, kept in pairs if kept.any()
+        )
         self.revised += before - self._rows
         return new
 

@@ -1,3 +1,4 @@
+import pickle
 import tracemalloc
 from dataclasses import replace
 
@@ -184,3 +185,14 @@ def test_any_window_gives_a_refusal_or_probabilities_strictly_inside_the_range(r
         if verdict.passed:
             probabilities = bench.score(stream, stale=False).probabilities
             assert ((probabilities > 0) & (probabilities < 1)).all()
+
+
+def test_the_features_of_withdrawn_examples_leave_memory_with_them():
+    site = np.arange(3000) // 3
+    stream = stream_of({"site": names(site)}, np.zeros(3000))
+    bench = Bench().add(stream)
+    before = bench.trainer.window.chunks[0].keys[:3].values.tolist()
+    bench.add(labelled(stream[3:], NO_LABEL), ids=range(3, 3000), revision=1)
+    (chunk,) = bench.trainer.window.chunks
+    assert chunk.keys.values.tolist() == before
+    assert len(pickle.dumps(chunk.keys)) < 1000
