@@ -30,6 +30,7 @@ class Fields(NamedTuple):
 
         Also returns each feature's field and code. Where it is in none, or found no room, its code is 0.
         """
+        chosen = chosen[:_WIDEST]
         places = np.full(sets, -1, np.int32)
         places[chosen] = np.arange(len(chosen))
         homes, starts, features = _assign(places[members], len(chosen))

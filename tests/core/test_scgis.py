@@ -72,3 +72,10 @@ class TestLanes:
         gaps, bends = np.moveaxis(fit.compare(len(found) - 1, lanes), 2, 0)
         assert gaps == pytest.approx(X.T @ (own * ((y == classes - 1)[:, None] - chances)), abs=1e-3)
         assert bends == pytest.approx((X * X).T @ (own * chances * (1 - chances)), abs=1e-3)
+
+
+def test_groups_past_the_most_fields_go_to_the_matrix():
+    groups = np.arange(1, 70_001, dtype=np.uint64) << np.uint64(2 + VALUE_BITS)
+    design = Design([Ragged.from_lengths(np.full(2, len(groups)), np.tile(groups, 2))], Rules(()), 1 << 17)
+    loose = np.flatnonzero(np.diff(design.matrix.starts))
+    assert sorted([*design.fields.features, *loose]) == list(range(1 + len(groups)))
