@@ -72,13 +72,13 @@ class _Cache:
 
 @cache
 def _stamp(name: str) -> str:
-    """A digest of a module's source and of every module of ours that it takes kernels from."""
+    """A digest of a module's source and of every module of ours that it takes kernels or intrinsics from."""
     module = sys.modules[name]
     digest = hashlib.sha256(Path(inspect.getfile(module)).read_bytes())
     origins = {
         value.__name__ if inspect.ismodule(value) else value.__module__
         for value in vars(module).values()
-        if inspect.ismodule(value) or inspect.isroutine(value) or numba.extending.is_jitted(value)
+        if inspect.ismodule(value) or inspect.isroutine(value) or hasattr(value, "__wrapped__")
     }
     for origin in sorted(filter(None, origins - {name})):
         if origin.startswith(f"{__package__}."):
