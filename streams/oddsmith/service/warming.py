@@ -12,6 +12,7 @@ from oddsmith.kafka.topics import DEFAULT_MESSAGE_BYTES
 from oddsmith.settings import Settings
 from oddsmith_core.batches import CountUpdates
 from oddsmith_core.config import Config, Schema
+from oddsmith_core.first_stage import FirstStage
 from oddsmith_core.progress import Progress
 from oddsmith_core.ragged import Ragged
 from oddsmith_core.replay import Replay
@@ -62,6 +63,10 @@ def _rehearse(settings: Settings) -> None:
     replay.play(values, times, labels, times + 1, np.zeros(_EVENTS, np.bool_))
     replay.joiner.snapshot()
     replay.finish()
+    # A window this small is always swept whole.
+    first, chunks = FirstStage(config), replay.trainer.window.chunks
+    first.refit(chunks, _EVENTS)
+    first.update(chunks)
 
     (packed,) = pack_rows(Rows(values, np.zeros(_EVENTS, np.bool_), values), DEFAULT_MESSAGE_BYTES)
     records, _ = unpack(b"".join(packed.sealed(0, 0, 0, transactional=False).pieces), 0, (), packed.size)
