@@ -25,6 +25,7 @@ from oddsmith_core.vectors import Vector, least, most, plus, read, times, write
 
 DEPTH = 3
 _REMEMBERED = 64
+"""Updates, for each shard."""
 _WITHDRAWN_SHARE = 16
 """One part in this many of the memory counts withdrawals, which cannot be subtracted from shared cells."""
 _MOST_HALVINGS = 800
@@ -64,7 +65,7 @@ class LiveCounts:
         self.columns = columns_for(len(config.classes))
         self.unit = 1.0
         """An ordinary event's weight, by which departures are judged."""
-        self.departing: deque[np.ndarray] = deque(maxlen=_REMEMBERED)
+        self.departing: deque[np.ndarray] = deque(maxlen=_REMEMBERED * config.shards)
         """For the scorer to take: the keys of the latest updates that may now depart from the model.
 
         That is `contrast.departs` at the shortest half-life, or any withdrawal. Only two classes have them.

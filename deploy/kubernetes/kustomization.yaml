@@ -5,7 +5,7 @@ kind: Kustomization
 images:
   - name: oddsmith
     newName: registry.example/oddsmith
-    newTag: 0.1.0
+    newTag: 0.2.0
 
 # A changed setting gives the ConfigMap a new name, which restarts the pods.
 configMapGenerator:

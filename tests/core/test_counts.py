@@ -143,3 +143,11 @@ def test_applying_names_the_keys_whose_estimates_now_depart(rows, unlabelled, un
 )
 def test_a_departure_needs_enough_labels_and_is_both_large_and_sure(positives, expected, total, wanted):
     assert departs(float(positives), float(expected), float(total)) == wanted
+
+
+def test_a_departure_is_remembered_through_an_update_of_each_of_many_shards():
+    counts = LiveCounts(replace(ROOMY, shards=100))
+    counts.apply(CountUpdates(0.0, KEYS[1:2], amounts(seen=40, positive=40)))
+    for _ in range(100):
+        counts.apply(CountUpdates(0.0, KEYS[2:3], amounts(seen=1)))
+    assert np.concatenate(counts.departing).tolist() == [KEYS[1]]
