@@ -14,6 +14,7 @@ from oddsmith_core.lanes import aligned_zeros, load, prefetch, store
 from oddsmith_core.ragged import Ragged
 from oddsmith_core.rules import NO_VALUES, Rules, values_of
 from oddsmith_core.scgis import Matrix
+from oddsmith_core.scratch import Scratch
 from oddsmith_core.table import ABSENT, KeyTable
 
 _AHEAD = np.uint64(96)
@@ -102,7 +103,12 @@ class Design:
     """Feature `i` is `keys[i]`, and `EVERY_EVENT` is the first. Each is in `fields` or else in `matrix`."""
 
     def __init__(
-        self, chunks: Sequence[Ragged], rules: Rules, room: int, known: KeyTable | None = None
+        self,
+        chunks: Sequence[Ragged],
+        rules: Rules,
+        room: int,
+        known: KeyTable | None = None,
+        scratch: Scratch | None = None,
     ) -> None:
         """Admits the commonest features that fit in `room`, and all that are `known`."""
         self.rows, self._parts = sum(map(len, chunks)), parts_of(chunks, rules)
@@ -123,18 +129,19 @@ class Design:
         self.groups = Groups(self.keys)
         self.crowded = crowded[admitted]
         """Whether some example has the feature beside another of its group."""
-        self._lay_out()
+        self._lay_out(scratch or Scratch())
 
     def scores(self, weights: np.ndarray) -> np.ndarray:
         return scores_of(self._parts, self._numbers, weights)
 
-    def _lay_out(self) -> None:
+    def _lay_out(self, scratch: Scratch) -> None:
         members, groups = self.groups.members, len(self.groups.distinct)
         lone = ~self.crowded & (self.groups.wordy == 0)[members]
         dense = np.bincount(members, self.counts * lone, groups) >= _LEAST_DENSITY * self.rows
         # The intercept's field is the first.
         chosen = np.append(members[0], np.flatnonzero(dense & (np.arange(groups) != members[0])))
-        self.fields, homes = Fields.of(chosen, np.where(lone, members, groups), groups + 1, self.rows)
+        codes = scratch.zeros((len(chosen), self.rows), np.uint16)
+        self.fields, homes = Fields.of(chosen, np.where(lone, members, groups), groups + 1, codes)
         loose = np.flatnonzero(homes[:, 1] == 0)
         starts = np.append(0, (self.counts * (homes[:, 1] == 0)).cumsum())
         valued = bool(self.crowded.any())

@@ -25,8 +25,10 @@ class Fields(NamedTuple):
     features: np.ndarray
 
     @classmethod
-    def of(cls, chosen: np.ndarray, members: np.ndarray, sets: int, rows: int) -> tuple["Fields", np.ndarray]:
-        """A field for each `chosen` set, with no codes yet. `members` gives each feature's set.
+    def of(
+        cls, chosen: np.ndarray, members: np.ndarray, sets: int, codes: np.ndarray
+    ) -> tuple["Fields", np.ndarray]:
+        """A field for each `chosen` set, whose `codes` are all 0 so far. `members` gives each feature's set.
 
         Also returns each feature's field and code. Where it is in none, or found no room, its code is 0.
         """
@@ -34,7 +36,7 @@ class Fields(NamedTuple):
         places = np.full(sets, -1, np.int32)
         places[chosen] = np.arange(len(chosen))
         homes, starts, features = _assign(places[members], len(chosen))
-        return cls(np.zeros((len(chosen), rows), np.uint16), starts, features), homes
+        return cls(codes, starts, features), homes
 
     def room(self) -> np.ndarray:
         """Memory for `sweep` to work in: two sums for each code, and a factor."""

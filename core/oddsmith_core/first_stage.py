@@ -26,6 +26,7 @@ from oddsmith_core.odds import against_the_rest, log_losses, outputs_for
 from oddsmith_core.priors import Priors, feature_factors, held_out_derivatives, recentre
 from oddsmith_core.problem import Problem
 from oddsmith_core.rulebook import Rulebook
+from oddsmith_core.scratch import Scratch
 from oddsmith_core.table import ABSENT, KeyTable
 from oddsmith_core.window import FOLDS, Rows, joined, last, spread, write
 
@@ -55,6 +56,7 @@ class FirstStage:
         self._precisions = np.ones_like(self._weights)
         """How sure each weight is: its prior's precision and its examples' curvature."""
         self._learned = self._unsearched = 0
+        self._codes, self._state = Scratch(), Scratch()
         self._random = np.random.default_rng(0)
 
     def served(self) -> tuple[np.ndarray, np.ndarray]:
@@ -88,7 +90,7 @@ class FirstStage:
         """Learn from new rows alone. False if they were so unlike the rest that it takes a `refit`."""
         known = len(self._table)
         room = max(2 * self._room - known, 0) // 8
-        design = Design([chunk.keys for chunk in chunks], self.rulebook.rules, room, self._table)
+        design = Design([chunk.keys for chunk in chunks], self.rulebook.rules, room, self._table, self._codes)
         labels, folds = joined(chunks, "labels"), joined(chunks, "folds")
         weights = _lane_weights(self.emphasis.of_newest(chunks) / np.float32(self.unit), folds)
         places, groups = self._table.add(design.keys), design.groups
@@ -106,7 +108,10 @@ class FirstStage:
         scores = design.scores(start)
         if self._can_forecast(len(labels)):
             self._forecast(chunks, chunks, scores)
-        problem, moves = Problem(design.fields, design.matrix, labels, weights, scores), np.zeros_like(start)
+        problem, moves = (
+            Problem(design.fields, design.matrix, labels, weights, scores, self._state),
+            np.zeros_like(start),
+        )
         curvatures, gain = self._converge(problem, moves, precisions, most=1)
         by_chance = sum(map(_absorb, self._weights, self._precisions, moves, curvatures, repeat(places)))
         self._learned, self._unsearched = self._learned + len(labels), self._unsearched + len(labels)
@@ -114,7 +119,7 @@ class FirstStage:
         return bool(gain < 2 * by_chance + _SHOCK * curvatures[:, 0, 0].sum())
 
     def _fit(self, chunks: Sequence[Rows], cold: bool) -> None:
-        design = Design([chunk.keys for chunk in chunks], self.rulebook.rules, self._room)
+        design = Design([chunk.keys for chunk in chunks], self.rulebook.rules, self._room, None, self._codes)
         labels, folds = joined(chunks, "labels"), joined(chunks, "folds")
         weights = _lane_weights(self.emphasis.of_window(chunks) / np.float32(self.unit), folds)
         places = self._table.find(design.keys)
@@ -124,7 +129,7 @@ class FirstStage:
 
         groups = design.groups
         factors = feature_factors(design, labels, weights, self._outputs)
-        problem = Problem(design.fields, design.matrix, labels, weights, design.scores(fitted))
+        problem = Problem(design.fields, design.matrix, labels, weights, design.scores(fitted), self._state)
         for remaining in reversed(range(8 if cold else 1)):
             precisions = self.priors.precisions(groups, factors)
             curvatures, _ = self._converge(problem, fitted, precisions, most=5)

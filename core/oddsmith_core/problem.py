@@ -5,8 +5,9 @@ import numpy as np
 from oddsmith_core import fields, scgis
 from oddsmith_core.fields import Fields
 from oddsmith_core.jit import kernel
-from oddsmith_core.lanes import LANES, aligned_zeros, load, store
+from oddsmith_core.lanes import LANES, load, store
 from oddsmith_core.scgis import LARGEST_ODDS, LARGEST_SCORE, Matrix
+from oddsmith_core.scratch import Scratch
 
 
 class Problem:
@@ -17,14 +18,20 @@ class Problem:
     """
 
     def __init__(
-        self, dense: Fields, matrix: Matrix, labels: np.ndarray, weights: np.ndarray, scores: np.ndarray
+        self,
+        dense: Fields,
+        matrix: Matrix,
+        labels: np.ndarray,
+        weights: np.ndarray,
+        scores: np.ndarray,
+        scratch: Scratch | None = None,
     ) -> None:
         self._fields, self._matrix, self._room = dense, matrix, dense.room()
         self._loose = np.flatnonzero(matrix.starts[1:] > matrix.starts[:-1])
         self._labels, self._weights = labels, weights
         self._binary = len(scores) == 1
         # Each example's odds, and beside them its weight, negative unless it has the class being fitted.
-        self._state = aligned_zeros((2 * len(labels), LANES), np.float32)
+        self._state = (scratch or Scratch()).zeros((2 * len(labels), LANES), np.float32)
         if self._binary:
             odds = np.exp(np.clip(scores[0], -LARGEST_SCORE, LARGEST_SCORE, out=scores[0]), out=scores[0])
             _begin(self._state, odds, weights, labels)
