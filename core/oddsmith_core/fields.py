@@ -36,7 +36,7 @@ class Fields(NamedTuple):
         places = np.full(sets, -1, np.int32)
         places[chosen] = np.arange(len(chosen))
         homes, starts, features = _assign(places[members], len(chosen))
-        return cls(codes, starts, features), homes
+        return cls(codes[: len(chosen)], starts, features), homes
 
     def room(self) -> np.ndarray:
         """Memory for `sweep` to work in: two sums for each code, and a factor."""

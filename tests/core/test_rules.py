@@ -84,6 +84,13 @@ def test_a_field_with_more_values_than_codes_leaves_the_rest_to_the_matrix():
     assert len(design.matrix.rows) and sorted([*coded, *design.matrix.rows]) == list(range(2 * count))
 
 
+def test_there_are_codes_for_no_more_fields_than_there_are():
+    count = 70_000
+    keys = Ragged(np.array([0, count]), np.arange(1, count + 1, dtype=np.uint64) << np.uint64(VALUE_BITS + 2))
+    fields = Design([keys, keys], Rules(()), 2 * count).fields
+    assert len(fields.codes) == len(fields.starts) - 1 < count
+
+
 def test_a_feature_is_admitted_once_it_has_been_seen_twice():
     words = 7 << 2 | WORD
     design = Design([ragged([{words: [1, 2], A: [1, 2]}, {words: [2, 3], A: [1]}])], Rules(()), 100)
