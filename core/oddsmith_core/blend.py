@@ -72,11 +72,10 @@ def _find_slots(
 ) -> None:
     for row in range(len(starts) - 1):
         at, end = starts[row], starts[row + 1]
-        lone = word_starts[row + 1] - word_starts[row] > end - at
         for word in range(word_starts[row] + 1, word_starts[row + 1]):
             if at < end:
                 found[np.uint64(word)] = slot_of(slots, group_of(keys[np.uint64(at)]))
-                at = at + 1 if lone else run_end(keys, at, end)
+                at = run_end(keys, at, end)
 
 
 @kernel

@@ -8,6 +8,12 @@ _LEAST_RATIO = 0.7
 
 
 @inline
+def total_of(seen: float, positives: float, negatives: float, silence_is_negative: bool) -> float:
+    """How many of a feature's events count as labelled."""
+    return max(seen, positives) if silence_is_negative else positives + negatives
+
+
+@inline
 def odds_ratio(positives: float, expected: float, total: float) -> float:
     """Observed odds over expected odds, with one of each class added to both."""
     unexpected = max(total - expected, 0.0)

@@ -14,7 +14,7 @@ import numpy as np
 from oddsmith_core.batches import CountUpdates
 from oddsmith_core.columns import EXPECTED, FIRST_CLASS, NEGATIVE, POSITIVE, SEEN, columns_for
 from oddsmith_core.config import Config
-from oddsmith_core.contrast import departs
+from oddsmith_core.contrast import departs, total_of
 from oddsmith_core.jit import inline, kernel
 from oddsmith_core.keys import mix
 from oddsmith_core.lanes import aligned_zeros, prefetch
@@ -232,8 +232,7 @@ def _apply(
             shortest[quantity] = raised[0]
         share = 1 / (scale[0] * unit)
         positives = shortest[POSITIVE] * share
-        labelled = positives + shortest[NEGATIVE] * share
-        total = max(shortest[SEEN] * share, positives) if silence_is_negative else labelled
+        total = total_of(shortest[SEEN] * share, positives, shortest[NEGATIVE] * share, silence_is_negative)
         if departs(positives, min(shortest[EXPECTED] * share, total), total):
             departing[count] = keys[i]
             count += 1

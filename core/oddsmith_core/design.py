@@ -1,6 +1,6 @@
 """Examples as the first stage sees them: features admitted by count, and laid out for sweeps."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -32,12 +32,6 @@ class Numbered:
     numbers: np.ndarray
     values: np.ndarray
     """Empty where every value is 1."""
-
-    @classmethod
-    def of(cls, features: Ragged, rules: Rules, number: Callable[[np.ndarray], np.ndarray]) -> "Numbered":
-        """The features and what the rules make of them. `number` is a table's `find` or `add`."""
-        keys, values = rules.expand(features)
-        return cls(keys.starts, number(keys.values), values)
 
     def scores(self, weights: np.ndarray) -> np.ndarray:
         """Weights of the shape (outputs, features, lanes) give scores of (outputs, rows, lanes)."""

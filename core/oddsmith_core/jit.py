@@ -20,6 +20,11 @@ def kernel(function: Function) -> Function:
     return _compile(function)
 
 
+def bare_kernel(function: Function) -> Function:
+    """Compile a kernel that allocates nothing, so it counts no references as it slices its arrays."""
+    return _compile(function, _nrt=False)
+
+
 def inline(function: Function) -> Function:
     """Compile a small helper into its callers, which spares it the reference counting of arrays."""
     return _compile(function, forceinline=True)

@@ -36,6 +36,7 @@ _JUDGED_ROWS = 100_000
 _NEWEST_SHARE = 0.05
 _LEVELLED_ROWS = 10_000
 _LEAST_WATCHED = 1 / 16
+_GAUGED_ROWS = 10_000
 _ENOUGH_SIGNALS = 100
 _WORTHWHILE = 0.001
 """The share of the loss that the second stage must save, where a sample of the signals would otherwise do."""
@@ -202,7 +203,7 @@ def _share_to_watch(window: Window, held_out: HeldOut) -> float:
     """The share of events whose signals give the second stage all that a fit can use."""
     if len(held_out.plain[0]) > 1:
         return 1.0
-    newest = held_out[-_LEVELLED_ROWS:]
+    newest = held_out[-_GAUGED_ROWS:]
     information = information_in(newest.plain[:, 0], newest.labels, newest.weights) / newest.counts.sum()
     needed = max(2 * rows_to_fit(window.chunks[-1]), AMPLE_INFORMATION / max(information, 1e-12))
     return float(np.clip(needed / len(window), _LEAST_WATCHED, 1))

@@ -18,7 +18,8 @@ class Predictor:
 
     def first_stage(self, features: Ragged) -> np.ndarray:
         """Log-odds of the shape (events, outputs)."""
-        scores = Numbered.of(features, self.rules, self.table.find).scores(self.model.weights)
+        keys, values = self.rules.expand(features)
+        scores = Numbered(keys.starts, self.table.find(keys.values), values).scores(self.model.weights)
         return against_the_rest(scores.T)
 
     def probabilities(self, features: Ragged, signals: Ragged) -> np.ndarray:

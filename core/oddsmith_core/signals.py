@@ -18,7 +18,7 @@ all traffic, at each half-life, and the surprise.
 import numpy as np
 
 from oddsmith_core.columns import EVERY_EVENT, EXPECTED, FIRST_CLASS, NEGATIVE, POSITIVE, SEEN
-from oddsmith_core.contrast import FEWEST_LABELS, departs, odds_ratio, squared_errors
+from oddsmith_core.contrast import FEWEST_LABELS, departs, odds_ratio, squared_errors, total_of
 from oddsmith_core.counts import LiveCounts
 from oddsmith_core.jit import inline, kernel
 from oddsmith_core.ragged import Ragged
@@ -96,8 +96,7 @@ def _ratios(found: np.ndarray, unit: float, silence_is_negative: bool) -> tuple[
     for key in range(len(found)):
         for h in range(3, -1, -1):
             seen, positives = found[key, SEEN, h] * scale, found[key, POSITIVE, h] * scale
-            labelled = positives + found[key, NEGATIVE, h] * scale
-            total = max(seen, positives) if silence_is_negative else labelled
+            total = total_of(seen, positives, found[key, NEGATIVE, h] * scale, silence_is_negative)
             expected = min(found[key, EXPECTED, h] * scale, total)
             ratios[key, h] = odds_ratio(positives, expected, total)
             if key == 0 and h == 3:

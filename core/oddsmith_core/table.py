@@ -44,16 +44,17 @@ class KeyTable:
     def add(self, keys: np.ndarray) -> np.ndarray:
         """Each key's number (int32), giving new keys the next ones."""
         numbers = np.empty(len(keys), np.int32)
-        done, self._count = _add(self._slots, self._bits, self._keys, self._count, keys, numbers)
-        while done < len(keys):
-            known = self.keys
-            self._allocate(2 * self._count)
-            _add(self._slots, self._bits, self._keys, 0, known, np.empty(len(known), np.int32))
+        done = 0
+        while True:
             added, self._count = _add(
                 self._slots, self._bits, self._keys, self._count, keys[done:], numbers[done:]
             )
             done += added
-        return numbers
+            if done == len(keys):
+                return numbers
+            known = self.keys
+            self._allocate(2 * self._count)
+            _add(self._slots, self._bits, self._keys, 0, known, np.empty(len(known), np.int32))
 
     def find(self, keys: np.ndarray) -> np.ndarray:
         """Each key's number (int32), or `ABSENT`."""

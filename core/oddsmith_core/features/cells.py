@@ -6,11 +6,12 @@ import numpy as np
 
 from oddsmith_core.features import limits
 from oddsmith_core.features.alphabet import alphabet
-from oddsmith_core.features.memory import bare_kernel, byte, helper
+from oddsmith_core.features.memory import byte, helper
 from oddsmith_core.features.murmur import murmur
 from oddsmith_core.features.numbers import is_number, read_number, size_of
 from oddsmith_core.features.tokens import cut_links, cut_tags, cut_tokens, pattern_of
 from oddsmith_core.features.words import ITSELF, LENGTH, SHAPE, STEM, cut_words, emit, emit_word, has_words
+from oddsmith_core.jit import bare_kernel
 from oddsmith_core.keys import SIZE, VALUE, make_key, mix
 from oddsmith_core.ragged import Ragged
 

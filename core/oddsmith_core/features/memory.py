@@ -26,11 +26,6 @@ def helper(function: Function) -> Function:
     return compiled
 
 
-def bare_kernel(function: Function) -> Function:
-    """Compile a kernel that allocates nothing, so it counts no references as it slices its arrays."""
-    return _compile(function, _nrt=False)
-
-
 def padded(data: np.ndarray, spare: int = 0) -> np.ndarray:
     """A copy of some bytes, followed by the padding and `spare` more."""
     text = np.empty(len(data) + PADDING + spare, np.uint8)

@@ -19,11 +19,12 @@ from oddsmith_core.batches import Rejection
 from oddsmith_core.features import limits
 from oddsmith_core.features.alphabet import alphabet
 from oddsmith_core.features.cells import CELL_COLUMNS, CUT, NUMBER, STRING, Cells, cut_event, put_cell
-from oddsmith_core.features.memory import PADDING, bare_kernel, byte, copy, helper, load, padded, same
+from oddsmith_core.features.memory import PADDING, byte, copy, helper, load, padded, same
 from oddsmith_core.features.murmur import murmur
 from oddsmith_core.features.numbers import NINE, number_end
 from oddsmith_core.features.packed import Header, read_cell, write_cell
 from oddsmith_core.features.strings import MOST_ESCAPED, QUOTE, read_string
+from oddsmith_core.jit import bare_kernel
 from oddsmith_core.keys import field_hash
 from oddsmith_core.ragged import Ragged
 

@@ -16,8 +16,9 @@ from oddsmith_core.features.alphabet import (
     SYMBOL,
     UNSPACED,
 )
-from oddsmith_core.features.memory import WIDTH, bare_kernel, byte, first_of, helper, within
+from oddsmith_core.features.memory import WIDTH, byte, first_of, helper, within
 from oddsmith_core.features.strings import character
+from oddsmith_core.jit import bare_kernel
 from oddsmith_core.keys import WORD, make_key, mix
 
 U = np.uint64

@@ -1,12 +1,11 @@
 """What each event and label does, taken one at a time in the order in which they happened."""
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from oddsmith_core.batches import NO_LABEL
-from oddsmith_core.jit import _compile, inline
+from oddsmith_core.jit import bare_kernel, inline
 from oddsmith_core.joining import feed as feeds
 from oddsmith_core.joining.agenda import IS_LABEL, pop, precedes
 from oddsmith_core.joining.coverage import ARRIVED, count_label
@@ -94,7 +93,7 @@ def new_output(room: int) -> Output:
 
 
 # The rules allocate nothing, and counting references to their arrays would take most of the time.
-@partial(_compile, _nrt=False)
+@bare_kernel
 def play(
     heap: np.ndarray,
     size: int,
