@@ -1,8 +1,9 @@
 """What the three parts hand each other: whole batches, in columns.
 
 Times are float64 seconds since the epoch. An id is the low 64 bits of MurmurHash3 (x64, 128) of its text.
-A label is an int16 index into the classes. *Evidence* is an event as the scorer saw it (see `evidence`):
-the joiner stores it and hands it on without looking inside.
+A label is an int16 index into the classes. A reporter is the uint64 `labels.reporter_hash` of who gave a
+label, or 0 for nobody. *Evidence* is an event as the scorer saw it (see `data.evidence`): the joiner stores
+it and hands it on unchanged.
 """
 
 from collections.abc import Sequence
@@ -11,10 +12,12 @@ from typing import Literal, Self
 
 import numpy as np
 
-from oddsmith_core.ragged import Ragged
+from oddsmith_core.kernels.ragged import Ragged
 
 NO_LABEL = -1
 """On an event: it carries no label. On a label or an example: the label is withdrawn."""
+REPETITIVE = {"repetitive": True}
+"""The metadata of a field in whose arrays the same 8 bytes often recur, so that `wire` stores them once."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,19 @@ class Batch:
 
 
 @dataclass(frozen=True)
+class Reported(Batch):
+    """A batch with labels, whose last column says who gave them."""
+
+    def __post_init__(self) -> None:
+        if not len(vars(self)["reporters"]):
+            vars(self)["reporters"] = np.zeros(len(self), np.uint64)
+
+
+def _nobody() -> np.ndarray:
+    return np.empty(0, np.uint64)
+
+
+@dataclass(frozen=True)
 class Rejection:
     """An input record that becomes a dead letter."""
 
@@ -58,67 +74,112 @@ class Events(Batch):
     heads: Ragged
     """uint8: the start of the scored record, as in `{"id":"a81","tenant":"acme"`."""
     features: Ragged
-    """uint64 keys (see `keys`), none twice in a row, and those of one group side by side."""
+    """uint64 keys (see `data.feature_keys`), none twice in a row, and those of one group side by side."""
     weights: np.ndarray
     """float32."""
     labels: np.ndarray
     audited: np.ndarray
+    reporters: np.ndarray
+    recipients: np.ndarray
+    """Two columns: a message's only recipient as a reporter, by address and by name. Else 0."""
 
 
 @dataclass(frozen=True)
-class Labels(Batch):
+class Labels(Reported):
     ids: np.ndarray
     times: np.ndarray
     labels: np.ndarray
     audited: np.ndarray
+    reporters: np.ndarray = field(default_factory=_nobody)
 
 
 @dataclass(frozen=True)
-class Sightings(Batch):
+class Sightings(Reported):
     """Scored events on their way to the joiner, with the labels that they carried themselves."""
 
     ids: np.ndarray
     times: np.ndarray
     labels: np.ndarray
     audited: np.ndarray
-    evidence: Ragged
+    evidence: Ragged = field(metadata=REPETITIVE)
+    reporters: np.ndarray = field(default_factory=_nobody)
 
 
 @dataclass(frozen=True)
-class Mark:
-    """One input partition has been read up to `time`, the records beside this mark included."""
+class Watermark:
+    """One input partition has been read up to `time`, the records beside this watermark included."""
 
     feed: Literal["events", "labels"]
     partition: int
     partitions: int
-    """How many partitions the feed has, so that the joiner knows whom it has not heard from."""
+    """How many partitions the feed has, so that the joiner knows which have sent no watermark yet."""
     time: float
 
 
 @dataclass(frozen=True)
-class Observations:
-    """One record from a scorer to a joiner."""
+class Selection:
+    """The labels given from `start` to `end`, by one of the `reporters` and for one of the `ids`, if any."""
 
-    sightings: Sightings | None = None
-    labels: Labels | None = None
-    marks: tuple[Mark, ...] = ()
+    start: float
+    end: float
+    reporters: np.ndarray = field(default_factory=_nobody)
+    ids: np.ndarray = field(default_factory=_nobody)
+
+    @property
+    def is_range(self) -> bool:
+        return not len(self.reporters) and not len(self.ids)
+
+    def covers(self, times: np.ndarray, reporters: np.ndarray, ids: np.ndarray) -> np.ndarray:
+        covered = (times >= self.start) & (times <= self.end)
+        for wanted, column in ((self.reporters, reporters), (self.ids, ids)):
+            if len(wanted) and covered.any():
+                covered &= np.isin(column, wanted)
+        return covered
 
 
 @dataclass(frozen=True)
-class Examples(Batch):
+class Observations:
+    """One record to a joiner: from a scorer, or from the trainer when labels are forgotten."""
+
+    sightings: Sightings | None = None
+    labels: Labels | None = None
+    watermarks: tuple[Watermark, ...] = ()
+    forgotten: Selection | None = None
+
+
+@dataclass(frozen=True)
+class Examples(Reported):
     """Labelled events on their way to the trainer."""
 
     ids: np.ndarray
     """The event's id, which other events may repeat."""
     revisions: np.ndarray
-    """uint8: 0 adds an example. More replaces the latest with this id, or with `NO_LABEL` removes it."""
+    """uint8: 0 adds an example. More replaces the latest with this id, or with `NO_LABEL` removes it.
+
+    Of mail, one that names a reporter replaces or removes only that reporter's.
+    """
     times: np.ndarray
     """The event's time."""
     labels: np.ndarray
-    boosts: np.ndarray
-    """float32: how many examples this one stands for, after negatives were sampled."""
+    sampling_weights: np.ndarray
+    """float32: the inverse of the probability with which it was kept, when negatives were sampled."""
     audited: np.ndarray
-    evidence: Ragged
+    evidence: Ragged = field(metadata=REPETITIVE)
+    label_times: np.ndarray = field(default_factory=lambda: np.empty(0))
+    """When the label came. NaN where silence stands for it, and in the records of release 0.2.0."""
+    waiting: np.ndarray = field(default_factory=lambda: np.empty(0, np.bool_))
+    """A *preview*: the event still waits, and a later example with its id and time takes this one's place."""
+    reporters: np.ndarray = field(default_factory=_nobody)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not len(self.label_times) and not len(self.waiting):
+            vars(self).update(label_times=np.full(len(self), np.nan), waiting=np.zeros(len(self), np.bool_))
+
+    @property
+    def boosts(self) -> np.ndarray:
+        """The name that release 0.2.0 gave `sampling_weights`."""
+        return self.sampling_weights
 
 
 @dataclass(frozen=True)
@@ -127,7 +188,7 @@ class CountUpdates:
 
     time: float
     keys: np.ndarray
-    amounts: np.ndarray
+    amounts: np.ndarray = field(metadata=REPETITIVE)
     """float32: one row of all columns for each key, unless `present` is given."""
     withdrawn: bool = False
     """These amounts take earlier ones back."""
@@ -138,7 +199,7 @@ class CountUpdates:
 
 @dataclass(frozen=True)
 class Joined:
-    """What a joiner has to say since it was last asked."""
+    """A joiner's output since it was last drained."""
 
     examples: Examples | None
     counts: list[CountUpdates]
@@ -148,3 +209,5 @@ class Joined:
     """Events that stopped waiting, by how."""
     delays: np.ndarray = field(default_factory=lambda: np.empty(0))
     """Seconds from each event to the label that joined it."""
+    previews: Examples | None = None
+    """Of events that still wait. They go to the trainer before `examples`."""

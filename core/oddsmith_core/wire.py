@@ -7,24 +7,29 @@
           24-     the outline, `[class name, value]`, then the arrays, each at a multiple of 16 bytes
 
 In the outline a dataclass is an object, and all else that JSON has no word for is a tagged list. Numbers are
-little-endian. The reader names the class that it expects, and that class's annotations alone decide what is
-built. A field that a record lacks takes its default, so a field can be added without a new version.
+little-endian. The reader names the class that it expects, and msgspec builds it by its annotations alone. A
+field that a record lacks takes its default, so a field can be added without a new version. A field that the
+class lacks is refused.
+
+An array of a repetitive field may be dictionary-coded: a dictionary of 8-byte words, and each word's index.
 """
 
 import math
 import struct
-from collections.abc import Callable
 from dataclasses import fields, is_dataclass
 from functools import cache
-from types import NoneType, UnionType
-from typing import Any, Literal, NoReturn, TypeVar, Union, cast, get_args, get_origin, get_type_hints
+from types import NoneType
+from typing import Any, TypeVar
 
 import mmh3
+import msgspec
 import numpy as np
 import orjson
 
-from oddsmith_core.batches import Batch
-from oddsmith_core.ragged import Ragged
+from oddsmith_core.batches import REPETITIVE, Batch, Reported
+from oddsmith_core.kernels.jit import kernel
+from oddsmith_core.kernels.mixing import GOLDEN
+from oddsmith_core.kernels.ragged import Ragged
 
 VERSION = 1
 _MAGIC = b"ODSM"
@@ -36,9 +41,22 @@ _DTYPES = {np.dtype(code).str: np.dtype(code) for code in "?bBhHiIlLqQefd"}
 _DTYPE_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
 _PADDINGS = [bytes(-size % _ALIGNMENT) for size in range(_ALIGNMENT)]
 _PLAIN = {NoneType, bool, int, str}
+_STORED_NAMES = {
+    "sampling_weights": "boosts",
+    "cross_table": "rules",
+    "watermarks": "marks",
+    "event_log": "tape",
+    "reorder_buffer": "agenda",
+    "rule_counters": "ledger",
+}
+"""Fields that format 1 stores under another name, in whichever class. No field may have one of those
+names."""
+_FIELD_NAMES = {stored: name for name, stored in _STORED_NAMES.items()}
+_CODED_BYTES = range(4 << 10, 2 << 20, 8)
+"""The sizes of array for which a dictionary is tried. That of a larger one would not fit a core's cache."""
+_CACHE_BITS = 17
 
 Record = TypeVar("Record")
-_Builder = Callable[[Any, np.ndarray], Any]
 
 
 class WireError(ValueError):
@@ -65,7 +83,6 @@ def decode(data: bytes | bytearray | memoryview, cls: type[Record]) -> Record:
 
     The arrays are writable views of `data` if that is writable and aligned, and else of one copy of it.
     """
-    build = _builder(cast(Any, cls))
     view = memoryview(data)
     try:
         if len(view) < _HEADER.size or view[:4] != _MAGIC:
@@ -81,8 +98,18 @@ def decode(data: bytes | bytearray | memoryview, cls: type[Record]) -> Record:
             raise ValueError(f"it holds {name}")
         body = np.frombuffer(view[end + -end % _ALIGNMENT :], np.uint8)
         in_place = not view.readonly and body.ctypes.data % _ALIGNMENT == 0
-        return build(outline, body if in_place else body.copy())
-    except (ValueError, TypeError, LookupError, OverflowError) as error:
+        stored = _plain(outline, body if in_place else body.copy())
+        record = msgspec.convert(stored, cls)
+        _check(record, stored)
+        return record
+    except (
+        ValueError,
+        TypeError,
+        LookupError,
+        OverflowError,
+        RecursionError,
+        msgspec.ValidationError,
+    ) as error:
         raise WireError(
             f"A record of {len(view):,} bytes cannot be read as {cls.__name__}: {error}"
         ) from error
@@ -95,13 +122,17 @@ class _Body:
         self.pieces: list[Any] = []
         self._size = 0
 
-    def outline(self, value: Any) -> Any:
+    def outline(self, value: Any, repetitive: bool = False) -> Any:
         if type(value) in _PLAIN:
             return value
         if isinstance(value, np.ndarray):
-            return self._array(value)
-        if names := _field_names(value.__class__):
-            return {name: self.outline(getattr(value, name)) for name in names}
+            return self._coded(value) if repetitive and value.nbytes in _CODED_BYTES else self._array(value)
+        if own := _fields(value.__class__):
+            return {
+                _STORED_NAMES.get(name, name): self.outline(getattr(value, name), repetitive or own[name])
+                for name in own
+                if name != "reporters" or not isinstance(value, Reported) or vars(value)[name].any()
+            }
         if isinstance(value, np.generic):
             return self.outline(value.item())
         if isinstance(value, int | str):
@@ -116,6 +147,13 @@ class _Body:
             return ["dict", [[self.outline(key), self.outline(item)] for key, item in value.items()]]
         raise TypeError(f"A {type(value).__name__} cannot be encoded: it is no dataclass with fields.")
 
+    def _coded(self, array: np.ndarray) -> list[Any]:
+        words = np.require(array, requirements=["C", "A", "W"]).ravel().view(np.uint64)
+        known, indices = _dictionary_of(words)
+        if len(indices) < len(words) or known.nbytes + indices.nbytes >= words.nbytes:
+            return self._array(array)
+        return ["coded", [_DTYPE_NAMES[array.dtype], array.shape, self._array(known), self._array(indices)]]
+
     def _array(self, array: np.ndarray) -> list[Any]:
         if (name := _DTYPE_NAMES.get(array.dtype)) is None:
             raise TypeError(f"An array of {array.dtype} cannot be encoded: only numbers and booleans can.")
@@ -126,115 +164,83 @@ class _Body:
         return ["array", [name, array.shape, offset]]
 
 
-@cache
-def _field_names(cls: Any) -> tuple[str, ...]:
-    return tuple(field.name for field in fields(cls) if field.init) if is_dataclass(cls) else ()
+@kernel
+def _dictionary_of(words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A dictionary, and each word's index in it. The indices end early if uint16 has too few.
+
+    Words are looked up in a direct-mapped cache, which needs neither probing nor a branch. A word that
+    another has evicted enters the dictionary again.
+    """
+    known, indices = np.empty(1 << 16, np.uint64), np.empty(len(words), np.uint16)
+    cached = np.zeros(1 << _CACHE_BITS, np.uint16)
+    known[0], count = 0, np.uint64(1)
+    for i, word in enumerate(words):
+        if count == len(known):
+            return known, indices[:i]
+        slot = word * GOLDEN >> np.uint64(64 - _CACHE_BITS)
+        index = np.uint64(cached[slot])
+        new = np.uint64(known[index] != word)
+        known[count] = word
+        indices[np.uint64(i)] = cached[slot] = index + new * (count - index)
+        count += new
+    return known[:count], indices
 
 
 @cache
-def _builder(annotation: Any) -> _Builder:
-    """The function that checks a piece of outline against an annotation, and builds its value."""
-    origin, arguments = get_origin(annotation) or annotation, get_args(annotation)
-    if origin in _LEAVES:
-        return _LEAVES[origin]
-    if origin in (bool, int, str, NoneType):
-        return lambda node, _: node if type(node) is origin else _refuse(node, origin.__name__)
-    if origin is Literal:
-        return lambda node, _: node if node in arguments else _refuse(node, f"one of {arguments}")
-    if origin in (Union, UnionType):
-        return _union_builder([_builder(argument) for argument in arguments], NoneType in arguments)
-    if origin is tuple and arguments and arguments[-1] is not Ellipsis:
-        places = [_builder(argument) for argument in arguments]
-        return lambda node, body: tuple(
-            place(item, body) for place, item in zip(places, _untag(node, "list"), strict=True)
-        )
-    if origin in (tuple, list):
-        build = _builder(arguments[0] if arguments else Any)
-        return lambda node, body: origin([build(item, body) for item in _untag(node, "list")])
-    if origin is dict:
-        key, value = map(_builder, arguments or (Any, Any))
-        return lambda node, body: {key(k, body): value(v, body) for k, v in _untag(node, "dict")}
-    if is_dataclass(origin):
-        return _dataclass_builder(origin)
-    raise TypeError(f"A field annotated {annotation} cannot be decoded.")
+def _fields(cls: Any) -> dict[str, bool]:
+    """By name, whether each is repetitive."""
+    own = fields(cls) if is_dataclass(cls) else ()
+    return {field.name: field.metadata == REPETITIVE for field in own if field.init}
 
 
-def _union_builder(choices: list[_Builder], optional: bool) -> _Builder:
-    def build(node: Any, body: np.ndarray) -> Any:
-        if node is None and optional:
-            return None
-        errors = []
-        for choice in choices:
-            try:
-                return choice(node, body)
-            except (ValueError, TypeError) as error:
-                errors.append(error)
-        raise errors[0]
-
-    return build
-
-
-def _dataclass_builder(cls: Any) -> _Builder:
-    hints = get_type_hints(cls)
-    # A field's builder is made when it is first met, since a class may hold others of its kind.
-    builder_of = cache(lambda name: _builder(hints[name]))
-    check = _check_rows if issubclass(cls, Ragged) else _check_columns if issubclass(cls, Batch) else None
-
-    def build(node: Any, body: np.ndarray) -> Any:
-        if type(node) is not dict or not node.keys() <= hints.keys():
-            _refuse(node, cls.__name__)
-        value = cls(**{name: builder_of(name)(item, body) for name, item in node.items()})
-        if check:
-            check(value)
-        return value
-
-    return build
-
-
-def _check_columns(batch: Any) -> None:
-    if len(set(map(len, vars(batch).values()))) != 1:
-        raise ValueError("its columns differ in length")
-
-
-def _check_rows(rows: Any) -> None:
-    """Kernels trust `starts`, and check no bounds."""
-    starts = rows.starts
-    if starts.dtype != np.int64 or starts.ndim != 1 or not len(starts):
-        raise ValueError("its rows have no starts")
-    if starts[0] or starts[-1] != len(rows.values) or np.count_nonzero(starts[1:] < starts[:-1]):
-        raise ValueError("its rows do not fit their values")
-
-
-def _array(node: Any, body: np.ndarray) -> np.ndarray:
-    dtype, shape, offset = _untag(node, "array")
-    # NumPy checks the rest, but would take a length of -1 for all that is left.
-    if not 0 <= offset <= len(body) or offset % _ALIGNMENT or -1 in shape:
-        raise ValueError("an array is out of place")
-    return np.ndarray(shape, _DTYPES[dtype], body, offset)
-
-
-def _float(node: Any, _: np.ndarray) -> float:
-    return float(node if type(node) in (float, int) else _untag(node, "float"))
-
-
-def _bytes(node: Any, body: np.ndarray) -> bytes:
-    return _array(_untag(node, "bytes"), body).tobytes()
-
-
-def _anything(node: Any, body: np.ndarray) -> Any:
-    """Without an annotation the tag decides. A tuple comes back as a list, and a dataclass is refused."""
+def _plain(node: Any, body: np.ndarray) -> Any:
+    """An outline with each tagged list replaced by what it stands for."""
+    if type(node) is dict:
+        return {_FIELD_NAMES.get(name, name): _plain(item, body) for name, item in node.items()}
     if type(node) is not list:
-        return node if type(node) is not dict else _refuse(node, "a plain value")
-    kinds = {"array": np.ndarray, "float": float, "bytes": bytes, "list": list, "dict": dict}
-    return _builder(kinds[node[0]])(node, body)
+        return node
+    match node:
+        case ["array", [dtype, shape, offset]]:
+            # NumPy checks the rest, but would take a length of -1 for all that is left.
+            if not 0 <= offset <= len(body) or offset % _ALIGNMENT or -1 in shape:
+                raise ValueError("an array is out of place")
+            return np.ndarray(shape, _DTYPES[dtype], body, offset)
+        case ["coded", [dtype, shape, ["array", ["<u8", [_], _]] as words, ["array", _] as indices]]:
+            return _plain(words, body).take(_plain(indices, body)).view(_DTYPES[dtype]).reshape(shape)
+        case ["list", items]:
+            return [_plain(item, body) for item in items]
+        case ["dict", pairs]:
+            return {_plain(key, body): _plain(item, body) for key, item in pairs}
+        case ["float", text]:
+            return float(text)
+        case ["bytes", ["array", _] as array]:
+            return _plain(array, body).tobytes()
+    raise ValueError(f"{node!r:.60} is no tagged value")
 
 
-_LEAVES: dict[Any, _Builder] = {np.ndarray: _array, float: _float, bytes: _bytes, Any: _anything}
+def _check(value: Any, stored: Any) -> None:
+    """Checks what msgspec does not. `stored` is what the value was built from.
 
-
-def _untag(node: Any, tag: str) -> Any:
-    return node[1] if type(node) is list and len(node) == 2 and node[0] == tag else _refuse(node, tag)
-
-
-def _refuse(node: Any, wanted: str) -> NoReturn:
-    raise ValueError(f"{node!r:.60} stands where {wanted} belongs")
+    msgspec passes over a field that the class lacks, but a later release's model would score wrongly without
+    it. And kernels trust the lengths of a batch's columns and the starts of rows, and check no bounds.
+    """
+    if names := _fields(value.__class__):
+        for name, item in stored.items():
+            if name not in names:
+                raise ValueError(f"its {type(value).__name__} has a field {name!r:.60} of a later release")
+            if type(item) in (list, dict):
+                _check(getattr(value, name), item)
+    elif type(stored) is list:
+        for built, item in zip(value, stored, strict=True):
+            _check(built, item)
+    elif type(stored) is dict:
+        for built, item in zip(value.values(), stored.values(), strict=True):
+            _check(built, item)
+    if isinstance(value, Ragged):
+        starts = value.starts
+        if starts.dtype != np.int64 or starts.ndim != 1 or not len(starts):
+            raise ValueError("its rows have no starts")
+        if starts[0] or starts[-1] != len(value.values) or np.count_nonzero(starts[1:] < starts[:-1]):
+            raise ValueError("its rows do not fit their values")
+    elif isinstance(value, Batch) and len(set(map(len, vars(value).values()))) != 1:
+        raise ValueError("its columns differ in length")

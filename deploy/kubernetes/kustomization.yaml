@@ -14,6 +14,7 @@ configMapGenerator:
       - ODDSMITH_BROKERS=kafka:9092
       - ODDSMITH_UNLABELLED=skip
       - ODDSMITH_PARTITIONS=8
+      - ODDSMITH_SCORERS=8
 
 resources:
   - scorer.yaml

@@ -22,7 +22,7 @@ metadata:
 spec:
   scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: oddsmith-scorer}
   minReplicas: 2
-  # Scorers beyond the number of partitions of the events topic would have nothing to read.
+  # Scorers beyond ODDSMITH_SCORERS, or the partitions of the events topic, would have nothing to read.
   maxReplicas: 8
   metrics:
     - type: Resource

@@ -46,14 +46,44 @@ tests:
             exp_annotations:
               summary: The scorer has not caught up for over 10 minutes.
 
+  - name: a stoppage
+    interval: 1m
+    input_series:
+      - {series: 'oddsmith_stoppage{job="sick", cause="open_transaction"}', values: 1x10}
+      - {series: 'oddsmith_stoppage{job="sick", cause="no_leader"}', values: 1 0x9}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: OddsmithStoppage}
+      - eval_time: 5m
+        alertname: OddsmithStoppage
+        exp_alerts:
+          - exp_labels: {job: sick, cause: open_transaction, severity: critical}
+            exp_annotations:
+              summary: "Scoring, joining or training has stopped: open_transaction. The status page says more."
+
+  - name: a loss that is counted before the first scrape, at a first start or a later one
+    interval: 1m
+    input_series:
+      - {series: 'oddsmith_offsets_lost_total{job="sick"}', values: 900x150}
+      - {series: 'oddsmith_process_start_time_seconds{job="sick"}', values: 0x99 6000x50}
+    alert_rule_test:
+      - &lost
+        eval_time: 2m
+        alertname: OddsmithInputLost
+        exp_alerts:
+          - exp_labels: {job: sick, severity: critical}
+            exp_annotations:
+              summary: Kafka deleted events or labels before they were read.
+      - {eval_time: 90m, alertname: OddsmithInputLost}
+      - {<<: *lost, eval_time: 110m}
+
   - name: retention overtakes the scorer
     interval: 1m
     input_series:
-      - {series: 'oddsmith_offsets_lost_total{job="sick"}', values: 0x5 900x10}
-      - {series: 'oddsmith_offsets_lost_total{job="long-ago"}', values: 900x15}
+      - {series: 'oddsmith_offsets_lost_total{job="sick"}', values: 0x65 900x10}
+      - {series: 'oddsmith_offsets_lost_total{job="long-ago"}', values: 900x75}
     alert_rule_test:
-      - {eval_time: 4m, alertname: OddsmithInputLost}
-      - eval_time: 10m
+      - {eval_time: 64m, alertname: OddsmithInputLost}
+      - eval_time: 70m
         alertname: OddsmithInputLost
         exp_alerts:
           - exp_labels: {job: sick, severity: critical}
@@ -250,4 +280,26 @@ tests:
         exp_alerts:
           - exp_labels: {job: sick, severity: warning}
             exp_annotations:
-              summary: Kafka refuses to trim the service's topics, which will grow.
+              summary: The service cannot trim its topics, which will grow.
+
+  - name: one slice is off, and a field has gone
+    interval: 1m
+    input_series:
+      - {series: 'oddsmith_slices_off{job="sick", field="campaign"}', values: 2x40}
+      - {series: 'oddsmith_slices_off{job="sick", field="country"}', values: 0x40}
+      - {series: 'oddsmith_missing_fields{job="sick"}', values: 1x40}
+      - {series: 'oddsmith_missing_fields{job="well"}', values: 0x40}
+    alert_rule_test:
+      - {eval_time: 20m, alertname: OddsmithSliceMiscalibrated}
+      - eval_time: 40m
+        alertname: OddsmithSliceMiscalibrated
+        exp_alerts:
+          - exp_labels: {job: sick, field: campaign, severity: warning}
+            exp_annotations:
+              summary: For some value of campaign, predicted and observed positives are over 10% apart.
+      - eval_time: 20m
+        alertname: OddsmithFieldMissing
+        exp_alerts:
+          - exp_labels: {job: sick, severity: warning}
+            exp_annotations:
+              summary: Events have stopped carrying a field that the model relies on.

@@ -23,8 +23,21 @@ groups:
         annotations:
           summary: "The {{ $labels.role }} has not caught up for over 10 minutes."
 
+      - alert: OddsmithStoppage
+        expr: max by (job, cause) (oddsmith_stoppage) == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Scoring, joining or training has stopped: {{ $labels.cause }}. The status page says more."
+
+      # A loss is mostly found at a start, and then the counter is never scraped at zero.
       - alert: OddsmithInputLost
-        expr: sum by (job) (increase(oddsmith_offsets_lost_total[1h])) > 0
+        expr: |
+          sum by (job) (
+            increase(oddsmith_offsets_lost_total[1h]) > 0
+              or (oddsmith_offsets_lost_total > 0 unless oddsmith_offsets_lost_total offset 1h)
+              or (oddsmith_offsets_lost_total > 0 and time() - oddsmith_process_start_time_seconds < 3600)
+          )
         labels: {severity: critical}
         annotations:
           summary: Kafka deleted events or labels before they were read.
@@ -122,12 +135,26 @@ groups:
         annotations:
           summary: The scores predict worse than a constant would.
 
+      - alert: OddsmithSliceMiscalibrated
+        expr: max by (job, field) (oddsmith_slices_off) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "For some value of {{ $labels.field }}, predicted and observed positives are over 10% apart."
+
+      - alert: OddsmithFieldMissing
+        expr: max by (job) (oddsmith_missing_fields) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Events have stopped carrying a field that the model relies on.
+
       - alert: OddsmithTopicsUntrimmed
         expr: max by (job) (oddsmith_untrimmed_topics) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: Kafka refuses to trim the service's topics, which will grow.
+          summary: The service cannot trim its topics, which will grow.
 
       - record: job:oddsmith_judged_predicted:increase1h
         expr: sum by (job) (increase(oddsmith_judged_predicted_total[1h]))

@@ -1,4 +1,4 @@
-"""Makes allocating cheap, for a process that is all ours.
+"""Makes allocating cheap, in the commands. A program that imports the library is left as it is.
 
 Every batch allocates and frees megabytes. glibc hands those back to the system at once, and faulting them in
 again for the next batch costs up to a fifth of all our CPU time.

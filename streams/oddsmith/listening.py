@@ -1,10 +1,11 @@
-"""The socket of the HTTP endpoints."""
+"""The sockets of the HTTP endpoints and the mail listeners."""
 
 import errno
 import socket
 from ipaddress import ip_address
 
 from oddsmith.errors import UserError
+from oddsmith.setting_types import Address
 from oddsmith.settings import Settings
 
 
@@ -23,9 +24,28 @@ def listen(settings: Settings) -> socket.socket:
             f"--http {address} can be reached from other machines, so it needs a token. "
             "Set ODDSMITH_HTTP_TOKEN to a long random text, or listen on 127.0.0.1."
         )
+    bound = _bind(address, "--http")
+    bound.listen()
+    return bound
+
+
+def listen_for_mail(address: Address, flag: str, settings: Settings) -> socket.socket:
+    """Only bound. Until it is served, a caller is refused at once and lets the mail through."""
+    if not (settings.mail_networks or is_loopback(address.host)):
+        raise UserError(
+            f"{flag} {address} can be reached from other machines, and its protocol has no login. "
+            "Name the networks that may call with --mail-networks, or listen on 127.0.0.1."
+        )
+    return _bind(address, flag)
+
+
+def _bind(address: Address, flag: str) -> socket.socket:
+    bound = socket.socket(socket.AF_INET6 if ":" in address.host else socket.AF_INET)
     try:
-        family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
-        return socket.create_server(address, family=family)
+        bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        bound.bind(address)
+        return bound
     except OSError as error:
+        bound.close()
         cause = "the port is taken" if error.errno == errno.EADDRINUSE else error.strerror
-        raise UserError(f"Cannot listen on {address}: {cause}. Choose another address with --http.") from None
+        raise UserError(f"Cannot listen on {address}: {cause}. Choose another address with {flag}.") from None

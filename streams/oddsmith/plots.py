@@ -7,12 +7,12 @@ from typing import Literal
 import numpy as np
 
 from oddsmith.text import share_text
-from oddsmith_core.measures import Reliability
+from oddsmith_core.data.metrics import Reliability
 
 
 @dataclass(frozen=True)
 class Axis:
-    """Runs from 0 to the last tick, or logarithmically from the first."""
+    """Runs from the first tick to the last."""
 
     title: str
     ticks: np.ndarray
@@ -21,11 +21,12 @@ class Axis:
 
     @classmethod
     def reaching(cls, title: str, values: np.ndarray, text: Callable[[float], str] = "{:g}".format) -> "Axis":
-        """Round ticks from 0, that hold every finite value."""
-        most = float(np.max(values, initial=1e-9, where=np.isfinite(values)))
-        steps = 10 ** np.floor(np.log10(most / 5)) * np.array([1, 2, 2.5, 5, 10])
-        step = steps[np.argmax(steps * 5 >= most)]
-        return cls(title, step * np.arange(np.ceil(most / step - 1e-9) + 1), text)
+        """Round ticks that hold 0 and every finite value."""
+        finite = values[np.isfinite(values)]
+        least, most = float(finite.min(initial=0)), float(finite.max(initial=1e-9))
+        steps = 10 ** np.floor(np.log10((most - least) / 5)) * np.array([1, 2, 2.5, 5, 10])
+        step = steps[np.argmax(steps * 5 >= most - least)]
+        return cls(title, step * np.arange(np.floor(least / step), np.ceil(most / step - 1e-9) + 1), text)
 
     def shares(self, values: np.ndarray) -> np.ndarray:
         """How far along the axis each value lies. One beyond an end lies on it."""

@@ -22,13 +22,17 @@ from oddsmith.kafka.topics import DEFAULT_MESSAGE_BYTES, Topic, ensure_topics, t
 from oddsmith.kafka.transactions import Outbox, Writer
 from oddsmith.settings import Settings
 from oddsmith_core.batches import NO_LABEL, Batch
-from oddsmith_core.classes import AUDIT_FIELD
+from oddsmith_core.data.labels import AUDIT_FIELD
 from oddsmith_core.features.marks import stand_in_ids
-from oddsmith_core.ragged import Ragged
+from oddsmith_core.features.reader import REPORTER_FIELD
+from oddsmith_core.kernels.ragged import Ragged
 
+_BARE_LABEL = r"0|-?[1-9][0-9]{0,8}|true|false"
 _STEP_EVENTS = 8192
 _STEP_SECONDS = 0.02
 """At a set rate, events go out in steps of about this long."""
+_LAST = np.finfo(float).max
+"""The time of a label that has none: it follows every event."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,7 @@ async def publish(
     batches: Iterable[Rows],
     classes: Sequence[str],
     *,
+    label_records: Iterable[Rows] = (),
     rate: float | None = None,
     largest: tuple[int, int] = (0, 0),
     progress: Callable[[Sent], None] = lambda sent: None,
@@ -51,6 +56,7 @@ async def publish(
     """Send rows that are in time order, at most `rate` events a second. Missing topics are created.
 
     A label goes out once the rows' own clock has passed its time, and at the end all that are left do.
+    `label_records` are labels with no row, in time order, as `Source.label_records` gives them.
     `largest` is `Source.largest`: if that row cannot pass, nothing is sent. Cancel the task to stop early.
     """
     topics = [Topic(name, settings.partitions) for name in (settings.events_topic, settings.labels_topic)]
@@ -60,7 +66,7 @@ async def publish(
         async with Writer(settings, None, batch_bytes) as writer:
             sent, start = Sent(), time.monotonic()
             size = _STEP_EVENTS if rate is None else int(np.clip(rate * _STEP_SECONDS, 1, _STEP_EVENTS))
-            for step in _steps(batches, size):
+            for step in _steps(batches, size, label_records):
                 hashes, quoted = stand_in_ids(
                     np.ones(len(step), np.bool_), step.ids, "", np.arange(len(step))
                 )
@@ -98,23 +104,26 @@ class _Labels(Batch):
     ids: Ragged
     labels: np.ndarray
     audited: np.ndarray
+    reporters: Ragged
     places: np.ndarray
     """Of their events in the stream, which settles ties."""
 
 
-class _Unknown:
+class _PendingLabels:
     """Labels whose time has not come: sorted runs, in a heap by their first."""
 
     def __init__(self) -> None:
         self._runs: list[tuple[float, int, _Labels]] = []
         self._rows = 0
 
-    def add(self, rows: Rows) -> None:
+    def add(self, rows: Rows, withdrawals: bool = False) -> None:
+        """`withdrawals` says that a row with no label takes one back."""
         places = np.arange(self._rows, self._rows + len(rows))
         self._rows += len(rows)
-        labelled = np.flatnonzero(rows.labels != NO_LABEL)
+        labelled = np.flatnonzero((rows.labels != NO_LABEL) | withdrawals)
         order = labelled[np.argsort(rows.label_times[labelled], kind="stable")]
-        self._push(_Labels(rows.label_times, rows.ids, rows.labels, rows.audited, places)[order])
+        times = np.minimum(rows.label_times, _LAST)
+        self._push(_Labels(times, rows.ids, rows.labels, rows.audited, rows.reporters, places)[order])
 
     def known_before(self, moment: float) -> Iterator[_Labels]:
         due = []
@@ -134,14 +143,25 @@ class _Unknown:
             heapq.heappush(self._runs, (run.times[0], run.places[0], run))
 
 
-def _steps(batches: Iterable[Rows], size: int) -> Iterator[Rows | _Labels]:
-    unknown = _Unknown()
+def _steps(
+    batches: Iterable[Rows], size: int, label_records: Iterable[Rows] = ()
+) -> Iterator[Rows | _Labels]:
+    pending, records, read_until = _PendingLabels(), iter(label_records), -np.inf
+
+    def known_before(moment: float) -> Iterator[_Labels]:
+        nonlocal read_until
+        while read_until < moment and (more := next(records, None)):
+            pending.add(more, withdrawals=True)
+            read_until = min(more.times[-1], _LAST)
+            yield from pending.known_before(min(read_until, moment))
+        yield from pending.known_before(moment)
+
     for rows in batches:
-        unknown.add(rows)
+        pending.add(rows)
         for first in range(0, len(rows), size):
-            yield from unknown.known_before(rows.times[first])
+            yield from known_before(rows.times[first])
             yield rows[first : first + size]
-    yield from unknown.known_before(np.inf)
+    yield from known_before(np.inf)
 
 
 def _event_values(rows: Rows, settings: Settings) -> Ragged:
@@ -164,18 +184,21 @@ def _label_values(labels: _Labels, quoted_ids: Ragged, classes: Sequence[str], s
     present, codes = np.unique(2 * labels.labels.astype(np.int64) + labels.audited, return_inverse=True)
     tails = []
     for code in present.tolist():
-        name, audited = classes[code // 2], code % 2
-        value = orjson.Fragment(name) if re.fullmatch(r"0|-?[1-9][0-9]{0,8}|true|false", name) else name
+        name, audited = classes[code // 2] if code >= 0 else None, code % 2
+        value = orjson.Fragment(name) if name and re.fullmatch(_BARE_LABEL, name) else name
         members = {settings.label_field: value} | ({AUDIT_FIELD: True} if audited else {})
         tails.append(b"," + orjson.dumps(members)[1:])
     head = f"{{{orjson.dumps(settings.id_field).decode()}:"
-    return parts.to_ragged(
-        parts.joined(head, parts.to_text(quoted_ids), pa.array(tails, parts.TEXT).take(codes))
-    )
+    pieces = [head, parts.to_text(quoted_ids)]
+    if len(labels.reporters.values):
+        opening = f',"{REPORTER_FIELD}":'.encode()
+        reporters = [each and opening + orjson.dumps(each.decode()) for each in labels.reporters.to_bytes()]
+        pieces.append(pa.array(reporters, parts.TEXT))
+    return parts.to_ragged(parts.joined(*pieces, pa.array(tails, parts.TEXT).take(codes)))
 
 
 def _outbox(topic: str, partitions: np.ndarray, keys: Ragged, values: Ragged) -> Outbox:
-    outbox, records = Outbox(), packing.Rows(keys, np.zeros(len(keys), np.bool_), values)
+    outbox, records = Outbox(), packing.RecordRows(keys, np.zeros(len(keys), np.bool_), values)
     for partition in np.unique(partitions).tolist():
         outbox.rows[TopicPartition(topic, partition)] = records[partitions == partition]
     return outbox

@@ -11,11 +11,11 @@ from typing import Any, Literal
 
 from platformdirs import user_data_path
 
-from oddsmith import kinds
+from oddsmith import setting_types
 from oddsmith.errors import UserError
-from oddsmith.kinds import Address, Window
-from oddsmith.sources import Declaration, add_flags, environment_of
-from oddsmith_core.config import Config, Schema
+from oddsmith.setting_sources import Declaration, add_flags, environment_of
+from oddsmith.setting_types import Address, Network, WindowSize
+from oddsmith_core.data.config import Config, Schema
 
 SECTIONS = {
     "kafka": "Connecting to Kafka",
@@ -24,6 +24,7 @@ SECTIONS = {
     "learning": "Learning",
     "output": "Scored records",
     "service": "The service",
+    "mail": "Mail servers",
     "embedded": "Local state and the embedded Kafka",
     "files": "Files",
     "logging": "Logging",
@@ -31,12 +32,12 @@ SECTIONS = {
 _WAITS = {"skip": 7 * 86400.0, "negative": 3600.0}
 
 
-def _setting(section: str, default: Any, kind: kinds.Kind, help: str, **more: Any) -> Any:
+def _setting(section: str, default: Any, kind: setting_types.Kind, help: str, **more: Any) -> Any:
     declare = partial(Declaration, section=section, default=default, kind=kind, help=help, **more)
     return field(default=default, repr=not more.get("secret"), metadata={"declare": declare})
 
 
-_kafka, _topics, _records, _learning, _output, _service, _embedded, _files, _logging = (
+_kafka, _topics, _records, _learning, _output, _service, _mail, _embedded, _files, _logging = (
     partial(_setting, section) for section in SECTIONS
 )
 
@@ -45,162 +46,275 @@ _kafka, _topics, _records, _learning, _output, _service, _embedded, _files, _log
 class Settings:
     """Durations are seconds and sizes are bytes. An attribute is its flag's name with underscores."""
 
-    brokers: str | None = _kafka(None, kinds.BROKERS, "The Kafka cluster.")
+    brokers: str | None = _kafka(None, setting_types.BROKERS, "The Kafka cluster.")
     name: str = _kafka(
         "oddsmith",
-        kinds.NAME,
+        setting_types.NAME,
         "Prefix of the consumer groups and internal topics, so that several services can share a cluster.",
     )
     security_protocol: str = _kafka(
         "PLAINTEXT",
-        kinds.choice("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"),
+        setting_types.choice("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"),
         "How to talk to the brokers.",
     )
     sasl_mechanism: str = _kafka(
-        "PLAIN", kinds.choice("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"), "How to log in under SASL."
+        "PLAIN",
+        setting_types.choice("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"),
+        "How to log in under SASL.",
     )
-    sasl_username: str | None = _kafka(None, kinds.TEXT, "The SASL user.")
-    sasl_password: str | None = _kafka(None, kinds.TEXT, "The SASL user's password.", secret=True)
+    sasl_username: str | None = _kafka(None, setting_types.TEXT, "The SASL user, or the OAuth client's id.")
+    sasl_password: str | None = _kafka(
+        None, setting_types.TEXT, "The SASL user's password, or the OAuth client's secret.", secret=True
+    )
+    sasl_token_url: str | None = _kafka(None, setting_types.URL, "Where OAUTHBEARER gets its tokens.")
+    sasl_scope: str | None = _kafka(None, setting_types.TEXT, "The scope that OAUTHBEARER asks for.")
+    sasl_extensions: str | None = _kafka(
+        None,
+        setting_types.pattern(
+            "KEY=VALUE,...",
+            "pairs such as logicalCluster=lkc-1",
+            r"[A-Za-z]+=[!-+\--~]+(,[A-Za-z]+=[!-+\--~]+)*",
+        ),
+        "What OAUTHBEARER sends to the brokers beside the token.",
+    )
     ssl_cafile: Path | None = _kafka(
-        None, kinds.PATH, "PEM file of the authorities that sign the brokers.", shown="the system's"
+        None, setting_types.PATH, "PEM file of the authorities that sign the brokers.", shown="the system's"
     )
-    ssl_certfile: Path | None = _kafka(None, kinds.PATH, "PEM file of the client's certificate.")
-    ssl_keyfile: Path | None = _kafka(None, kinds.PATH, "PEM file of the client's key.")
-    ssl_password: str | None = _kafka(None, kinds.TEXT, "The password of the client's key.", secret=True)
+    ssl_certfile: Path | None = _kafka(None, setting_types.PATH, "PEM file of the client's certificate.")
+    ssl_keyfile: Path | None = _kafka(None, setting_types.PATH, "PEM file of the client's key.")
+    ssl_password: str | None = _kafka(
+        None, setting_types.TEXT, "The password of the client's key.", secret=True
+    )
+    compression: str = _kafka(
+        "none",
+        setting_types.choice("none", "gzip", "snappy", "lz4", "zstd"),
+        "The codec for all that is written to Kafka. Any is read.",
+    )
 
-    events_topic: str = _topics("events", kinds.NAME, "Where events arrive. Created if missing.")
-    labels_topic: str = _topics("labels", kinds.NAME, "Where labels arrive. Created if missing.")
-    scored_topic: str = _topics("scored", kinds.NAME, "Where scored records go. Created if missing.")
-    partitions: int = _topics(4, kinds.count(1, 1024), "Partitions of the input topics, if they are created.")
+    events_topic: str = _topics("events", setting_types.NAME, "Where events arrive. Created if missing.")
+    labels_topic: str = _topics("labels", setting_types.NAME, "Where labels arrive. Created if missing.")
+    scored_topic: str = _topics("scored", setting_types.NAME, "Where scored records go. Created if missing.")
+    partitions: int = _topics(
+        4, setting_types.count(1, 1024), "Partitions of the input topics, if they are created."
+    )
+    scorers: int = _topics(
+        4,
+        setting_types.count(1, 1024),
+        "How many processes can share the scoring, fixed when the service is first created.",
+    )
     joiners: int | None = _topics(
         None,
-        kinds.count(1, 1024),
+        setting_types.count(1, 1024),
         "How many processes can share the joining, fixed when the service is first created.",
         shown="2, or 1 with one partition",
     )
 
     format: Literal["json", "rfc822"] = _records(
-        "json", kinds.choice("json", "rfc822"), "What an event's value is: a JSON object, or a raw message."
+        "json",
+        setting_types.choice("json", "rfc822"),
+        "What an event's value is: a JSON object, or a raw message.",
     )
-    id_field: str = _records("id", kinds.FIELD, "The field that joins a label to its event.")
-    time_field: str = _records("time", kinds.FIELD, "The field that holds a row's time in a file.")
-    label_field: str = _records("label", kinds.FIELD, "The field that holds the label.")
+    id_field: str = _records("id", setting_types.FIELD, "The field that joins a label to its event.")
+    time_field: str = _records("time", setting_types.FIELD, "The field that holds a row's time in a file.")
+    label_field: str = _records("label", setting_types.FIELD, "The field that holds the label.")
     label_time_field: str = _records(
-        "label_time", kinds.FIELD, "The field that says when the label of a file's row became known."
+        "label_time", setting_types.FIELD, "The field that says when the label of a file's row became known."
     )
-    weight_field: str | None = _records(None, kinds.FIELD, "The field that holds an event's weight.")
-    ignore: tuple[str, ...] = _records((), kinds.FIELDS, "Fields to leave out of the features.")
+    weight_field: str | None = _records(None, setting_types.FIELD, "The field that holds an event's weight.")
+    ignore: tuple[str, ...] = _records((), setting_types.FIELDS, "Fields to leave out of the features.")
     classes: tuple[str, ...] = _records(
         (),
-        kinds.CLASSES,
+        setting_types.CLASSES,
         "Names, for more than two classes or for two with other spellings (the last is then the positive "
         "one). A backtest finds them in the file.",
         shown="two",
     )
     default_label: str | None = _records(
-        None, kinds.TEXT, "The label of a label record that names none, for topics that hold only clicks."
+        None,
+        setting_types.TEXT,
+        "The label of a label record that names none, for topics and --labels files that hold only clicks.",
     )
 
     unlabelled: Literal["skip", "negative"] = _learning(
         "skip",
-        kinds.choice("skip", "negative"),
+        setting_types.choice("skip", "negative"),
         "What silence at the end of the wait means: skip suits mail, and negative suits clicks.",
     )
     wait: float | None = _learning(
         None,
-        kinds.DURATION,
+        setting_types.DURATION,
         "How long an event waits for its label.",
         shown="7d under skip, 1h under negative",
     )
     max_waiting: int = _learning(
-        Config.max_waiting, kinds.count(1, 2**31 - 1), "The most events that wait for a label."
+        Config.max_waiting, setting_types.count(1, 2**31 - 1), "The most events that wait for a label."
     )
-    window: Window = _learning(
-        Window(Config.window_examples, None),
-        kinds.WINDOW,
-        "The newest examples that training uses: a count, or a duration.",
+    window: WindowSize = _learning(
+        WindowSize(Config.window_examples, None),
+        setting_types.WINDOW,
+        "The newest examples that training goes over again: a count, or a duration. Older ones are "
+        "remembered in summary.",
     )
     window_memory: int = _learning(
         Config.window_bytes,
-        kinds.size(1 << 20, 1 << 40),
+        setting_types.size(1 << 20, 1 << 40),
         "The most memory that the window takes. Past it, the oldest examples leave.",
+    )
+    model_memory: int = _learning(
+        Config.model_bytes,
+        setting_types.size(1 << 20, 1 << 40),
+        "About the most memory that the model's features take in the trainer. The least informative leave.",
     )
     sketch_size: int = _learning(
         Config.sketch_bytes,
-        kinds.size(64 << 10, 64 << 30),
+        setting_types.size(64 << 10, 64 << 30),
         "The sketch's memory, fixed when the service is first created.",
     )
     shards: int = _learning(
-        Config.shards, kinds.count(1, 256), "The sketch's shards, fixed when the service is first created."
+        Config.shards,
+        setting_types.count(1, 256),
+        "The sketch's shards, fixed when the service is first created.",
     )
     keep_negatives: float = _learning(
-        1.0, kinds.SHARE, "Share of negatives kept for training. Probabilities stay unbiased."
+        1.0, setting_types.SHARE, "Share of negatives kept for training. Probabilities stay unbiased."
     )
     retrain_every: float = _learning(
         Config.retrain_every,
-        kinds.DURATION,
-        "The shortest gap between retrains. One is due when 5% of the window is new, or, in the service, "
-        "when any of it is and an hour has passed.",
+        setting_types.DURATION,
+        "The shortest gap between retrains. One is due when enough of the window is new, or, in the "
+        "service, when any of it is and an hour has passed. Surprising labels wait a thirtieth of it.",
     )
     crosses: tuple[tuple[str, str], ...] = _learning(
-        (), kinds.CROSSES, "Pairs of fields to cross, beside those found automatically."
+        (), setting_types.CROSSES, "Pairs of fields to cross, beside those found automatically."
     )
 
-    pass_: tuple[str, ...] = _output((), kinds.FIELDS, "Fields to copy into the scored record.")
+    pass_: tuple[str, ...] = _output((), setting_types.FIELDS, "Fields to copy into the scored record.")
     false_positive_rate: float | None = _output(
-        None, kinds.RATE, "Adds a flag to scored records, set so that about this share of negatives has it."
+        None,
+        setting_types.RATE,
+        "Adds a flag to scored records, set so that about this share of negatives has it.",
+    )
+    uncertainty: bool = _output(
+        False, setting_types.SWITCH, "Adds the standard deviation of the log-odds to scored records."
+    )
+    top_classes: int | None = _output(
+        None,
+        setting_types.count(1, 100),
+        "With more than two classes, how many of the likeliest a scored record gives the probabilities of.",
+        shown="all",
     )
     reasons: int = _output(
-        0, kinds.count(0, 100), "How many of the features that moved it most a scored record names."
+        0, setting_types.count(0, 100), "How many of the features that moved it most a scored record names."
     )
 
     role: Literal["all", "scorer", "joiner", "trainer"] = _service(
-        "all", kinds.choice("all", "scorer", "joiner", "trainer"), "The part that this process runs."
+        "all", setting_types.choice("all", "scorer", "joiner", "trainer"), "The part that this process runs."
     )
     start: Literal["earliest", "latest"] = _service(
         "earliest",
-        kinds.choice("earliest", "latest"),
+        setting_types.choice("earliest", "latest"),
         "Where a new service begins in topics that already hold records.",
     )
+    seed: Path | None = _service(
+        None,
+        setting_types.PATH,
+        "A file of `oddsmith train` or `models export` to start from. Ignored once the service has a model.",
+    )
+    forget_reach: float = _service(
+        7 * 86400.0,
+        setting_types.DURATION,
+        "For how long examples are kept behind the window, so that `oddsmith forget` can take labels back.",
+    )
+    forget_examples: int = _service(
+        10_000_000, setting_types.count(0, 2**40), "About the most examples that are kept for that."
+    )
     session_timeout: float = _service(
-        10.0, kinds.DURATION, "How long a worker may be silent before others take over its partitions."
+        10.0,
+        setting_types.DURATION,
+        "How long a worker may be silent before others take over its partitions.",
     )
     snapshot_every: int = _service(
         32 << 20,
-        kinds.size(64 << 10, 64 << 30),
+        setting_types.size(64 << 10, 64 << 30),
         "The least that a partition of an internal log grows between snapshots. A restart replays it.",
     )
-    http: Address = _service(Address("127.0.0.1", 6066), kinds.LISTENER, "Where the HTTP endpoints listen.")
+    slices: tuple[str, ...] = _service(
+        (),
+        setting_types.FIELDS,
+        "Fields by whose values calibration is watched. Status and metrics then show such values.",
+    )
+    http: Address = _service(
+        Address("127.0.0.1", 6066), setting_types.LISTENER, "Where the HTTP endpoints listen."
+    )
     http_token: str | None = _service(
-        None, kinds.TEXT, "The bearer token for HTTP. Needed to listen beyond loopback.", secret=True
+        None, setting_types.TEXT, "The bearer token for HTTP. Needed to listen beyond loopback.", secret=True
     )
     schema_registry: str | None = _service(
-        None, kinds.URL, "A schema registry, for Avro records. It may hold user:password@.", secret=True
+        None,
+        setting_types.URL,
+        "A schema registry, for Avro records. It may hold user:password@.",
+        secret=True,
+    )
+
+    spamd: Address | None = _mail(
+        None, setting_types.LISTENER, "Where to answer SpamAssassin's protocol, for spamc and Exim."
+    )
+    milter: Address | None = _mail(
+        None, setting_types.LISTENER, "Where to answer the milter protocol, for Postfix and Sendmail."
+    )
+    mail_networks: tuple[Network, ...] = _mail(
+        (), setting_types.NETWORKS, "Who may call those two, beside loopback. Needed to listen beyond it."
+    )
+    junk_above: float = _mail(
+        0.5,
+        setting_types.RATE,
+        "The probability above which mail is marked as spam, unless --false-positive-rate decides.",
+    )
+    reject_above: float | None = _mail(
+        None, setting_types.RATE, "The probability above which the milter rejects a message.", shown="never"
     )
 
     data_dir: Path = _embedded(
         user_data_path("oddsmith"),
-        kinds.PATH,
+        setting_types.PATH,
         "Local state. With outside brokers it is only a cache: deleting it loses nothing.",
         shown="the user's data folder",
     )
     maven_mirror: str | None = _embedded(
-        None, kinds.URL, "Where to fetch the embedded Kafka's jars.", secret=True, shown="Maven Central"
+        None,
+        setting_types.URL,
+        "Where to fetch the embedded Kafka's jars.",
+        secret=True,
+        shown="Maven Central",
     )
 
     label_delay: float = _files(
-        60.0, kinds.DURATION, "When a row has no label time, its label is known this long after the row."
+        60.0,
+        setting_types.DURATION,
+        "When a row has no label time, its label is known this long after the row.",
     )
     date_order: Literal["day-first", "month-first"] | None = _files(
         None,
-        kinds.choice("day-first", "month-first"),
+        setting_types.choice("day-first", "month-first"),
         "How to read a date such as 01/02/2024.",
         shown="as the first rows show",
     )
-    encoding: str = _files("utf-8", kinds.ENCODING, "The encoding of a CSV, TSV or JSON Lines file.")
+    time_format: str | None = _files(
+        None,
+        setting_types.TIME_FORMAT,
+        "How a file writes its times: a strptime pattern such as %y%m%d%H, epoch for seconds since 1970 or "
+        "from any start, or spreadsheet for serial dates.",
+        shown="any that is unambiguous",
+    )
+    columns: tuple[str, ...] = _files(
+        (),
+        setting_types.COLUMNS,
+        "The names of the columns of a file with no header. An empty name leaves its column out.",
+    )
+    encoding: str = _files("utf-8", setting_types.ENCODING, "The encoding of a text file.")
 
     log_level: str = _logging(
-        "info", kinds.choice("debug", "info", "warning", "error"), "The least that is logged."
+        "info", setting_types.choice("debug", "info", "warning", "error"), "The least that is logged."
     )
 
     given: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
@@ -220,6 +334,8 @@ class Settings:
                 f"A SASL user or password is set, which --security-protocol {self.security_protocol} "
                 "does not use. Choose SASL_SSL or SASL_PLAINTEXT."
             )
+        if (self.sasl_mechanism == "OAUTHBEARER") != bool(self.sasl_token_url):
+            raise UserError("--sasl-mechanism OAUTHBEARER and --sasl-token-url need each other. Give both.")
         if "SSL" not in self.security_protocol and (self.ssl_cafile or self.ssl_certfile or self.ssl_keyfile):
             raise UserError(
                 f"A TLS file is set, but --security-protocol {self.security_protocol} does not encrypt. "
@@ -229,15 +345,33 @@ class Settings:
             raise UserError(
                 "--format rfc822 takes raw messages, and --schema-registry Avro records. Leave one out."
             )
+        if unseen := sorted({*self.slices} & {*self.ignore}):
+            raise UserError(
+                f"--slices needs {unseen[0]!r} as a feature, and --ignore leaves it out. Choose one."
+            )
         if self.wait == 0:
             raise UserError("--wait 0 leaves no time for a label to arrive. Give a duration such as 1h.")
+        if len(self.classes) > 2 and self.uncertainty:
+            raise UserError(
+                f"--uncertainty needs two classes, and there are {len(self.classes)}. Leave it out."
+            )
         if len(self.classes) > 2 and self.false_positive_rate is not None:
             raise UserError(
                 f"--false-positive-rate needs two classes, and there are {len(self.classes)}. Leave it out."
             )
 
+        if self.spamd or self.milter:
+            if self.role not in ("all", "scorer"):
+                raise UserError(
+                    f"--spamd and --milter need a scorer, and this is a {self.role}. Leave them out."
+                )
+            if len(self.classes) > 2:
+                raise UserError(
+                    f"--spamd and --milter need two classes, and --classes names {len(self.classes)}."
+                )
+
         if self.default_label is not None:
-            from oddsmith_core.classes import Classes  # Brings NumPy, which --help must not wait for.
+            from oddsmith_core.data.labels import Classes  # Brings NumPy, which --help must not wait for.
 
             try:
                 Classes(self.classes).parse(self.default_label)
@@ -281,6 +415,9 @@ class Settings:
             false_positive_rate=self.false_positive_rate,
             crosses=self.crosses,
             reasons=self.reasons,
+            uncertainty=self.uncertainty,
+            model_bytes=self.model_memory,
+            top_classes=self.top_classes,
         )
 
     def to_environment(self) -> dict[str, str]:

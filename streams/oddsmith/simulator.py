@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import expit, logit
 
 from oddsmith_core.batches import NO_LABEL, Batch
-from oddsmith_core.ragged import Ragged
+from oddsmith_core.kernels.ragged import Ragged
 
 CAMPAIGNS = (
     *("sneakers", "mortgage", "pizza", "airline", "streaming", "insurance"),

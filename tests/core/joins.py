@@ -5,13 +5,14 @@ from collections import Counter, defaultdict
 
 import numpy as np
 
-from oddsmith_core import evidence
-from oddsmith_core.archive import MemoryArchive
-from oddsmith_core.batches import NO_LABEL, Labels, Mark, Observations, Sightings
-from oddsmith_core.columns import EVERY_EVENT, columns_for
-from oddsmith_core.config import Config
-from oddsmith_core.joiner import Joiner
-from oddsmith_core.ragged import Ragged
+from oddsmith_core.batches import NO_LABEL, Labels, Observations, Sightings, Watermark
+from oddsmith_core.data import evidence
+from oddsmith_core.data.config import Config
+from oddsmith_core.data.feature_keys import EVERY_EVENT
+from oddsmith_core.joining.archive import MemoryArchive
+from oddsmith_core.joining.joiner import Joiner
+from oddsmith_core.kernels.ragged import Ragged
+from oddsmith_core.sketch.columns import columns_for
 
 
 def evidence_of(keys, probability=np.nan, weight=1.0):
@@ -29,18 +30,23 @@ def _columns(ids, times, labels, audited):
 
 
 def events(ids, times, labels=NO_LABEL, audited=False, keys=None, probability=np.nan):
-    """Each event has one key, by default its id."""
+    """Each event has one key, by default its id, or a row of keys. It is known by the first."""
     columns = _columns(ids, times, labels, audited)
     keys = columns[0] if keys is None else np.atleast_1d(keys)
-    return Sightings(*columns, evidence_of(keys[:, None], probability))
+    return Sightings(*columns, evidence_of(keys if keys.ndim == 2 else keys[:, None], probability))
 
 
 def labels(ids, times, labels=1, audited=False):
     return Labels(*_columns(ids, times, labels, audited))
 
 
-def marks(time):
-    return Mark("events", 0, 1, time), Mark("labels", 0, 1, time)
+def watermarks(time):
+    return Watermark("events", 0, 1, time), Watermark("labels", 0, 1, time)
+
+
+def _first_keys(examples):
+    keys = evidence.keys_of(examples.evidence)
+    return keys.values[keys.starts[:-1]]
 
 
 class Run:
@@ -51,11 +57,13 @@ class Run:
         self.log = []
         self.examples = []
         """(key, id, label, revision, audited, boost, time), as they came."""
+        self.previews = {}
+        """By key: the label, its time and the boost of each waiting event that the trainer holds."""
         self.updates = []
         self.outcomes, self.departures = Counter(), Counter()
 
     def send(self, sightings=None, labels=None, until=None, marked=()):
-        self.observe(Observations(sightings, labels, marked if until is None else marks(until)))
+        self.observe(Observations(sightings, labels, marked if until is None else watermarks(until)))
         return self
 
     def observe(self, observations):
@@ -79,9 +87,31 @@ class Run:
         return [(record, 2 * n) for n, record in enumerate(self.log, 1) if 2 * n in positions]
 
     def keep(self, joined):
+        if batch := joined.previews:
+            columns = (
+                _first_keys(batch),
+                batch.labels,
+                batch.label_times,
+                batch.sampling_weights,
+            )
+            for key, label, *rest in zip(*[column.tolist() for column in columns], strict=True):
+                if label == NO_LABEL:
+                    del self.previews[key]
+                else:
+                    self.previews[key] = label, *rest
         if batch := joined.examples:
-            keys = evidence.keys_of(batch.evidence).values
-            columns = keys, batch.ids, batch.labels, batch.revisions, batch.audited, batch.boosts, batch.times
+            keys = _first_keys(batch)
+            for key in keys.tolist():
+                self.previews.pop(key, None)
+            columns = (
+                keys,
+                batch.ids,
+                batch.labels,
+                batch.revisions,
+                batch.audited,
+                batch.sampling_weights,
+                batch.times,
+            )
             self.examples += zip(*[column.tolist() for column in columns], strict=True)
         self.updates += joined.counts
         self.outcomes.update(joined.outcomes)

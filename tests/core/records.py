@@ -2,10 +2,10 @@
 
 import orjson
 
-from oddsmith_core.config import Schema
-from oddsmith_core.keys import VALUE_BITS
-from oddsmith_core.ragged import Ragged
-from oddsmith_core.reading import Reader
+from oddsmith_core.data.config import Schema
+from oddsmith_core.data.feature_keys import VALUE_BITS
+from oddsmith_core.features.reader import Reader
+from oddsmith_core.kernels.ragged import Ragged
 
 READER = Reader(Schema())
 

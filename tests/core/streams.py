@@ -6,14 +6,15 @@ import numpy as np
 import orjson
 
 from oddsmith_core.batches import Batch, Examples
-from oddsmith_core.config import Config, Schema
-from oddsmith_core.counts import LiveCounts
-from oddsmith_core.ragged import Ragged
-from oddsmith_core.reading import Reader
+from oddsmith_core.data.config import Config, Schema
+from oddsmith_core.features.reader import Reader
+from oddsmith_core.kernels.ragged import Ragged
 from oddsmith_core.replay import Replay
-from oddsmith_core.scored import Scored
-from oddsmith_core.scorer import Scorer
-from oddsmith_core.trainer import Trainer
+from oddsmith_core.scoring.scored import Scored
+from oddsmith_core.scoring.scorer import Scorer
+from oddsmith_core.sketch.decayed import LiveCounts
+from oddsmith_core.training.schedule import Retrain
+from oddsmith_core.training.trainer import Trainer
 
 SMALL = Config(sketch_bytes=4 << 20)
 
@@ -67,9 +68,9 @@ def replayed(stream, schema=None, size=20_000, **changes):
 class Bench:
     """A trainer that is handed its examples directly, and a scorer with its last good model."""
 
-    def __init__(self, schema=None, live=None, **changes):
+    def __init__(self, schema=None, live=None, state=None, **changes):
         self.config = replace(SMALL, **changes)
-        self.trainer = Trainer(self.config, live)
+        self.trainer = Trainer(self.config, live, state)
         self.scorer = Scorer(self.config, LiveCounts(self.config), Reader(schema or Schema()))
         self.position = self.count = self.number = 0
 
@@ -93,6 +94,6 @@ class Bench:
         self.trainer.add(examples, self.position)
         return self
 
-    def retrain(self, now=0.0):
+    def retrain(self, now=0.0, sweep=True):
         self.number += 1
-        return self.trainer.retrain(self.number, now)
+        return self.trainer.retrain(self.number, now, Retrain(sweep, "A test asks for it."))

@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 
 from oddsmith_core import wire
 from oddsmith_core.batches import CountUpdates, Labels
-from oddsmith_core.columns import NEGATIVE, POSITIVE, SEEN, columns_for
-from oddsmith_core.config import Config
-from oddsmith_core.contrast import departs
-from oddsmith_core.counts import LiveCounts, ShardState
-from oddsmith_core.routing import route
-from oddsmith_core.sparse import full_amounts, split_counts
+from oddsmith_core.data.config import Config
+from oddsmith_core.data.routing import route
+from oddsmith_core.sketch.columns import NEGATIVE, POSITIVE, SEEN, columns_for
+from oddsmith_core.sketch.decayed import LiveCounts, ShardState
+from oddsmith_core.sketch.updates import split_counts
+from tests.core.count_updates import full_amounts
 
 CROWDED, ROOMY = Config(sketch_bytes=32 << 10), Config(sketch_bytes=4 << 20)
 RATES = columns_for(2).rates
@@ -79,8 +79,14 @@ def test_pieces_are_small_enough_and_hold_the_same_amounts_without_the_zeros(cla
     assert all(each.keys.nbytes + each.amounts.nbytes + each.present.nbytes <= most for each in pieces)
     assert sum(len(each.amounts) for each in pieces) == present.sum()
     order = np.concatenate([each.keys for each in pieces]).argsort()
-    found = np.concatenate([full_amounts(each, columns) for each in pieces])
-    np.testing.assert_array_equal(found[order], updates.amounts)
+    found = np.concatenate([full_amounts(each, columns.quantities) for each in pieces])
+    np.testing.assert_array_equal(found[order], full)
+
+    whole, pieced = (LiveCounts(replace(config, sketch_bytes=1 << 18)) for _ in range(2))
+    whole.apply(replace(updates, withdrawn=False))
+    for each in pieces:
+        pieced.apply(replace(each, withdrawn=False))
+    np.testing.assert_array_equal(whole.estimate(KEYS, 5.0), pieced.estimate(KEYS, 5.0))
 
 
 def test_a_withdrawn_label_is_taken_back():
@@ -112,42 +118,3 @@ def test_an_id_always_goes_to_one_partition_in_its_order(ids, partitions):
     assert sorted(place for part in parts for place in part.times) == places.tolist()
     assert all((np.diff(part.times) > 0).all() for part in parts)
     assert sum(len(set(part.ids.tolist())) for part in parts) == len(set(ids))
-
-
-@given(
-    st.lists(st.tuples(*[st.integers(0, 150)] * 4), min_size=1, max_size=200),
-    st.sampled_from(["skip", "negative"]),
-    st.sampled_from([1.0, 2.5]),
-)
-def test_applying_names_the_keys_whose_estimates_now_depart(rows, unlabelled, unit):
-    counts, keys = LiveCounts(replace(ROOMY, unlabelled=unlabelled)), KEYS[: len(rows)]
-    counts.unit, halves = unit, np.repeat(np.array(rows, np.float32), 4, axis=1)
-    counts.apply(CountUpdates(0.0, keys, halves))
-    counts.apply(CountUpdates(200.0, keys, halves))
-    named = counts.departing[-1]
-    seen, negatives, positives, expected = counts.estimate(keys, 200.0)[:, ::4].T / unit
-    totals = negatives + positives if unlabelled == "skip" else np.maximum(seen, positives)
-    wanted = list(map(departs, positives, np.minimum(expected, totals), totals))
-    assert named.tolist() == keys[wanted].tolist()
-
-
-@pytest.mark.parametrize(
-    ("positives", "expected", "total", "wanted"),
-    [
-        (14, 1, 14, False),
-        (15, 1, 15, True),
-        (6, 3, 20, False),
-        (2200, 2000, 10_000, False),
-        (2, 30, 90, True),
-    ],
-)
-def test_a_departure_needs_enough_labels_and_is_both_large_and_sure(positives, expected, total, wanted):
-    assert departs(float(positives), float(expected), float(total)) == wanted
-
-
-def test_a_departure_is_remembered_through_an_update_of_each_of_many_shards():
-    counts = LiveCounts(replace(ROOMY, shards=100))
-    counts.apply(CountUpdates(0.0, KEYS[1:2], amounts(seen=40, positive=40)))
-    for _ in range(100):
-        counts.apply(CountUpdates(0.0, KEYS[2:3], amounts(seen=1)))
-    assert np.concatenate(counts.departing).tolist() == [KEYS[1]]

@@ -2,8 +2,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from oddsmith_core import evidence
-from oddsmith_core.ragged import Ragged
+from oddsmith_core.data import evidence
+from oddsmith_core.kernels.ragged import Ragged
 
 words = st.lists(st.integers(0, 2**64 - 1), max_size=5)
 
@@ -25,7 +25,7 @@ def test_what_is_packed_can_be_taken_out_again(rows, stale):
     packed = evidence.pack(headers, ragged(keys), None if stale else ragged(signals))
 
     assert lists(evidence.keys_of(packed)) == keys
-    assert lists(evidence.signals_of(packed)) == ([[]] * len(rows) if stale else signals)
+    assert lists(evidence.count_features_of(packed)) == ([[]] * len(rows) if stale else signals)
     assert evidence.headers_of(packed).tolist() == headers.tolist()
     assert [column.tolist() for column in evidence.served(packed)] == [probabilities, list(range(len(rows)))]
     assert [evidence.probability_of(packed.row(i)) for i in range(len(rows))] == probabilities

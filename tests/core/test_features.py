@@ -1,14 +1,23 @@
 """What a JSON value becomes."""
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from oddsmith_core.config import Schema
+from oddsmith_core.data.config import Schema
+from oddsmith_core.data.feature_keys import (
+    SIZE,
+    SIZE_ZERO,
+    STEP_BITS,
+    VALUE,
+    WORD,
+    field_group,
+    magnitude_of,
+)
 from oddsmith_core.features import limits
+from oddsmith_core.features.reader import Reader
 from oddsmith_core.features.words import OPENING_WORDS
-from oddsmith_core.keys import SIZE, SIZE_ZERO, VALUE, VALUE_MASK, WORD, field_group
-from oddsmith_core.reading import Reader
 from tests.core.records import READER, batch, encoded, keys, kind, texts
 
 
@@ -18,7 +27,7 @@ def word(text):
 
 def size(number):
     (key,) = keys({"x": number}, SIZE)
-    return (key & int(VALUE_MASK)) - SIZE_ZERO
+    return (key % (1 << STEP_BITS)) - SIZE_ZERO
 
 
 @pytest.mark.parametrize(
@@ -49,6 +58,12 @@ def test_sizes_keep_the_order_and_values_stay_apart(pair):
     low, high = sorted(pair)
     assert size(low) <= size(high)
     assert (keys({"x": low}, VALUE) == keys({"x": high}, VALUE)) == (low == high)
+
+
+@given(st.floats(1e-4, 1e14), st.sampled_from([1, -1]))
+def test_a_sizes_digits_tell_numbers_a_millionth_apart(number, sign):
+    (near,), (far,) = (keys({"x": sign * each}, SIZE) for each in (number, number * 1.000001))
+    assert sign * magnitude_of(np.uint64(near)) < sign * magnitude_of(np.uint64(far))
 
 
 def test_a_size_moves_four_steps_a_doubling():
@@ -131,6 +146,7 @@ def test_a_batch_with_more_keys_than_bytes_suggest_is_read_whole():
 def test_roles_and_ignored_fields_are_never_features():
     reader = Reader(Schema(weight_field="w", ignored=("user", "slot.h")))
     event = {"id": 1, "time": 2, "label": 1, "label_time": 3, "audit": True, "w": 2, "a": {"id": 5}}
+    event |= {"reporter": "ann", "ID": 1, "Label": 1}
     event |= {"user": {"name": "x", "all": list(range(2 * limits.VALUES))}, "slot": {"h": 1, "w": 2}}
     assert keys(event, reader=reader) == keys({"a.id": 5, "slot.w": 2})
 

@@ -4,10 +4,10 @@ import numpy as np
 import orjson
 import pytest
 
-from oddsmith_core import joiner
-from oddsmith_core.batches import NO_LABEL, Mark, Observations
-from oddsmith_core.progress import Progress
-from tests.core.joins import Run, events, labels, marks
+from oddsmith_core.batches import NO_LABEL, Observations, Watermark
+from oddsmith_core.joining import joiner
+from oddsmith_core.joining.watermark import PartitionClock
+from tests.core.joins import Run, events, labels, watermarks
 
 both = pytest.mark.parametrize("unlabelled", ["skip", "negative"])
 
@@ -17,7 +17,7 @@ def close_to(*numbers):
 
 
 def test_a_record_takes_effect_only_once_both_feeds_are_past_its_time():
-    run = Run().send(events(1, 5), labels(1, 6), marked=(Mark("events", 0, 1, 50),))
+    run = Run().send(events(1, 5), labels(1, 6), marked=(Watermark("events", 0, 1, 50),))
     assert (run.updates, run.joiner.status()["pending"]) == ([], 2)
     run.send(until=6)
     assert (run.window, tuple(run.counts()[:3])) == ({}, close_to(1, 0, 0))
@@ -79,14 +79,33 @@ def test_an_events_own_label_stays_with_it():
     assert Run().send(events([7, 7], 0, [1, 0], keys=[1, 2])).finish().window == {1: 1, 2: 0}
 
 
+@both
+def test_a_labelled_copy_of_a_waiting_event_ends_as_if_only_its_label_had_come(unlabelled):
+    sent = events(7, [0, 10, 20], [NO_LABEL, 0, 1], keys=[[1, 2, 3, 4], [1, 2, 3, 4], [5, 2, 3, 4]])
+    run = Run(unlabelled=unlabelled).send(sent).finish()
+    plain = Run(unlabelled=unlabelled).send(sent[:1], labels(7, [10, 20], [0, 1])).finish()
+    assert (run.examples, run.outcomes, run.departures) == (plain.examples, plain.outcomes, {"labelled": 1})
+    assert run.counts(2).tolist() == plain.counts(2).tolist()
+
+
+@pytest.mark.parametrize(
+    ("keys", "time", "label"),
+    [([5, 6, 3, 4], 10, NO_LABEL), ([5, 2, 3, 4], 101, NO_LABEL), ([5, 2, 3, 4], 10, 0)],
+    ids=["other features", "after the wait", "the first had a label"],
+)
+def test_any_other_labelled_repeat_is_an_event(keys, time, label):
+    run = Run().send(events(7, [0, time], [label, 1], keys=[[1, 2, 3, 4], keys])).finish()
+    assert (run.window[5], run.window.get(1, NO_LABEL), run.departures.total()) == (1, label, 2)
+
+
 def test_sampled_negatives_keep_the_rate_and_audited_ones_are_all_kept():
     rng, ids = np.random.default_rng(0), np.arange(400_000)
     clicked, audited = rng.random(len(ids)) < 0.005, ids % 1000 == 0
     run = Run(keep_negatives=0.025).send(events(ids, ids / 1000, clicked, audited)).finish()
-    _, _, label, _, audit, boost, _ = np.array(run.examples).T
+    _, _, label, _, audit, sampling_weight, _ = np.array(run.examples).T
     assert len(label) < 0.035 * len(ids)
     assert (label.sum(), audit.sum()) == (clicked.sum(), audited.sum())
-    assert np.average(label, weights=boost) == pytest.approx(clicked.mean(), rel=0.05)
+    assert np.average(label, weights=sampling_weight) == pytest.approx(clicked.mean(), rel=0.05)
     assert run.counts()[1] == pytest.approx((~clicked).sum(), rel=1e-3)
 
 
@@ -112,21 +131,21 @@ def test_a_backlog_with_one_feed_far_ahead_joins_as_live_traffic_does(unlabelled
     for feed in sorted(["events", "labels"], key=lambda feed: feed != ahead):
         for record in live.log:
             parts = (record.sightings, None) if feed == "events" else (None, record.labels)
-            backlog.send(*parts, marked=tuple(mark for mark in record.marks if mark.feed == feed))
+            backlog.send(*parts, marked=tuple(mark for mark in record.watermarks if mark.feed == feed))
     assert len(live.examples) > 4000
     assert (backlog.examples, backlog.outcomes) == (live.examples, live.outcomes)
 
 
 def test_a_lagging_or_unheard_labels_partition_lets_no_event_expire():
-    run = Run().send(events(1, 0), marked=(Mark("events", 0, 1, 1000), Mark("labels", 0, 2, 1000)))
-    run.send(marked=(Mark("labels", 1, 2, 10),))
+    run = Run().send(events(1, 0), marked=(Watermark("events", 0, 1, 1000), Watermark("labels", 0, 2, 1000)))
+    run.send(marked=(Watermark("labels", 1, 2, 10),))
     assert run.joiner.status()["waiting"] == 1
-    assert run.send(labels=labels(1, 20), marked=(Mark("labels", 1, 2, 1000),)).window == {1: 1}
+    assert run.send(labels=labels(1, 20), marked=(Watermark("labels", 1, 2, 1000),)).window == {1: 1}
 
 
 @pytest.mark.parametrize("now", [30.0, 1e6], ids=["live", "backlog"])
 def test_one_record_stamped_in_the_future_lets_no_event_expire(now):
-    run, progress, ids = Run(), Progress(), np.arange(30)
+    run, progress, ids = Run(), PartitionClock(), np.arange(30)
     times = progress.stamp(np.where(ids == 29, 1e9, ids), now)
     run.send(events(ids, times), until=progress.time)
     assert run.send(labels=labels(ids[:29], 50), until=51).outcomes == {"joined": 29}
@@ -164,7 +183,7 @@ def test_labels_without_events_are_bounded_too():
 
 def test_one_call_does_a_bounded_amount_of_work():
     ids, joining = np.arange(3 * joiner.STEP), Run().joiner
-    joining.observe(Observations(events(ids, 0, 1), marks=marks(1)), 0)
+    joining.observe(Observations(events(ids, 0, 1), watermarks=watermarks(1)), 0)
     assert joining.busy
     assert len(joining.drain().examples) == 2 * joiner.STEP
     assert len(joining.drain().examples) == joiner.STEP
@@ -187,7 +206,7 @@ def test_status_says_when_the_share_of_labelled_events_varies_with_the_score(onl
 
 def test_each_join_reports_its_delay():
     joining = Run().joiner
-    joining.observe(Observations(events([1, 2], 5), labels([1, 2], [0, 12]), marks(20)), 0)
+    joining.observe(Observations(events([1, 2], 5), labels([1, 2], [0, 12]), watermarks(20)), 0)
     assert joining.drain().delays.tolist() == [0, 7]
 
 

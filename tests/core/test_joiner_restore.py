@@ -6,27 +6,27 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from oddsmith.disk_archive import DiskArchive
 from oddsmith.errors import UserError
-from oddsmith.spool import Spool
 from oddsmith_core import wire
-from oddsmith_core.archive import MemoryArchive
 from oddsmith_core.batches import Observations
-from oddsmith_core.joiner import Joiner, JoinerState
-from oddsmith_core.joining import tape
-from tests.core.joins import Run, events, labels, marks
+from oddsmith_core.joining import event_log
+from oddsmith_core.joining.archive import MemoryArchive
+from oddsmith_core.joining.joiner import Joiner, JoinerState
+from tests.core.joins import Run, events, labels, watermarks
 
 IDS = np.arange(1000)
 
 
 @pytest.fixture(autouse=True)
 def small_segments(monkeypatch):
-    monkeypatch.setattr(tape, "SEGMENT_WORDS", 1000)
+    monkeypatch.setattr(event_log, "SEGMENT_WORDS", 1000)
 
 
 @pytest.fixture
 def waiting(tmp_path):
     """A thousand events that wait, on disk."""
-    run = Run(Spool(tmp_path))
+    run = Run(DiskArchive(tmp_path))
     for part in np.split(IDS, 20):
         run.send(events(part, part / 100), until=part[-1] / 100 + 0.001)
     return run
@@ -57,10 +57,9 @@ def wiped(files):
 @pytest.mark.parametrize("damage", [None, cut_short, emptied, altered, wiped])
 def test_labels_still_join_after_a_restart_whatever_became_of_the_disk(waiting, tmp_path, damage):
     def reopen():
-        waiting.archive.close()
         if damage:
             damage(sorted(tmp_path.iterdir(), key=lambda file: int(file.stem)))
-        return Spool(tmp_path)
+        return DiskArchive(tmp_path)
 
     waiting.joiner = restored(waiting, reopen)
     records = waiting.records(waiting.joiner.missing())
@@ -73,10 +72,10 @@ def test_labels_still_join_after_a_restart_whatever_became_of_the_disk(waiting, 
 
 
 def test_a_segment_that_grows_between_snapshots_is_whole_on_disk(tmp_path):
-    run = Run(Spool(tmp_path))
+    run = Run(DiskArchive(tmp_path))
     for part in np.split(IDS, 50):
         run.send(events(part, part / 100), until=part[-1] / 100 + 0.001).joiner.snapshot()
-    run.joiner = restored(run, lambda: Spool(tmp_path))
+    run.joiner = restored(run, lambda: DiskArchive(tmp_path))
     assert not run.joiner.missing()
     assert sorted(run.send(labels=labels(IDS, 50), until=51).window) == IDS.tolist()
 
@@ -122,7 +121,7 @@ def test_trimming_frees_the_disk_but_keeps_what_a_snapshot_needs(waiting, tmp_pa
 
 
 def test_a_quiet_log_comes_to_need_only_its_last_records(waiting, monkeypatch):
-    monkeypatch.setattr(tape, "SEGMENT_RECORDS", 5)
+    monkeypatch.setattr(event_log, "SEGMENT_RECORDS", 5)
     for time in range(200, 210):
         waiting.send(until=time)
     assert waiting.joiner.oldest > 2 * (len(waiting.log) - 5)
@@ -138,8 +137,8 @@ def test_a_log_trimmed_while_it_was_quiet_still_holds_what_later_events_need():
 def test_a_folder_that_cannot_be_used_gives_one_clear_error(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(UserError, match=r"cannot be kept in .*--data-dir"):
-        Spool(tmp_path / "file" / "spool")
-    spool = Spool(tmp_path / "gone")
+        DiskArchive(tmp_path / "file" / "spool")
+    spool = DiskArchive(tmp_path / "gone")
     spool.folder.rmdir()
     with pytest.raises(UserError, match="No such file"):
         spool.put(0, np.zeros(4, np.uint64))
@@ -153,7 +152,7 @@ def held_after_each(batches, joiner):
         for batch in range(batches):
             ids = np.arange(10_000) + batch * 10_000
             joiner.observe(
-                Observations(events(ids, batch), labels(ids[::9] * 2, batch), marks(batch + 1)), batch
+                Observations(events(ids, batch), labels(ids[::9] * 2, batch), watermarks(batch + 1)), batch
             )
             joiner.trim()
             yield tracemalloc.get_traced_memory()[0]
@@ -167,7 +166,7 @@ def test_memory_is_flat_with_ever_new_ids():
 
 
 def test_a_waiting_event_takes_under_fifty_bytes_and_less_in_a_snapshot(tmp_path):
-    joiner = Run(Spool(tmp_path), max_waiting=1_000_000, wait=1000.0).joiner
+    joiner = Run(DiskArchive(tmp_path), max_waiting=1_000_000, wait=1000.0).joiner
     held = list(held_after_each(100, joiner))
     assert joiner.status()["waiting"] == 1_000_000
     assert held[-1] < 50 * 1_000_000

@@ -7,11 +7,10 @@ import pytest
 
 from oddsmith.simulator import CHANGED, NEW, Simulator
 from oddsmith_core.batches import NO_LABEL
-from oddsmith_core.config import Schema
-from oddsmith_core.evidence import signals_of
-from oddsmith_core.keys import VALUE, field_group
-from oddsmith_core.measures import measure
-from oddsmith_core.ragged import Ragged
+from oddsmith_core.data.config import Schema
+from oddsmith_core.data.feature_keys import VALUE, field_group
+from oddsmith_core.data.metrics import measure
+from oddsmith_core.kernels.ragged import Ragged
 from oddsmith_core.replay import Replay
 from tests.core.streams import SMALL, Bench, clicks, logit, names, play, replayed, stream_of
 
@@ -92,8 +91,10 @@ def test_a_named_cross_is_used_even_between_lists():
     left, right = np.random.default_rng(3).integers(0, 2, (2, 3000))
     tags = [[f"t{each}", "a", "b", "c"] for each in left]
     stream = stream_of({"tags": tags, "side": names(right)}, np.where(left == right, 2.0, -2.0))
-    assert regret(replayed(stream)[0], stream) > 30
-    assert regret(replayed(stream, crosses=(("tags", "side"),))[0], stream) < 2
+    assert groups("tags", "side") not in crosses(replayed(stream)[1])
+    scored, replay = replayed(stream, crosses=(("tags", "side"),))
+    assert crosses(replay)[0] == groups("tags", "side")
+    assert regret(scored, stream) < 2
 
 
 def test_numbers_that_never_repeat_are_learned_by_their_size():
@@ -130,12 +131,13 @@ def test_updates_between_sweeps_of_a_large_window_lose_little():
     log_odds = np.take_along_axis(effects, values, axis=1).sum(axis=0)
     stream = stream_of({f"f{i}": names(column) for i, column in enumerate(values)}, log_odds)
     stepwise = Bench().add(stream[:30_000])
-    swept = [stepwise.retrain().figures["swept_whole_window"]]
+    stepwise.retrain()
     for first in range(30_000, 50_000, 2500):
-        swept.append(stepwise.add(stream[first : first + 2500]).retrain().figures["swept_whole_window"])
+        assert (
+            not stepwise.add(stream[first : first + 2500]).retrain(sweep=False).figures["swept_whole_window"]
+        )
     at_once = Bench().add(stream[:50_000])
     at_once.retrain()
-    assert sum(swept) <= 3 and not any(swept[-2:])
     unseen = stream[40_000:]
     assert regret(stepwise.score(unseen), unseen) < regret(at_once.score(unseen), unseen) + 0.4
 
@@ -177,7 +179,7 @@ def test_keeping_few_negatives_leaves_probabilities_unbiased():
     stream = Simulator(1, rate=20, click_rate=0.0023, negatives_after=30).take(800_000)
     scored, replay = replayed(stream, keep_negatives=0.025)
     assert stream.truth.mean() == pytest.approx(0.005, rel=0.25)
-    assert len(replay.trainer.window) < 25_000
+    assert len(replay.trainer.window.rows) < 25_000
     assert late(scored.probabilities).mean() == pytest.approx(late(stream.truth).mean(), rel=0.05)
 
 
@@ -186,6 +188,26 @@ def test_late_clicks_and_silent_negatives_give_the_true_rate():
     scored, _ = replayed(stream, unlabelled="negative", wait=1800.0)
     assert stream.clicked.sum() > 20_000
     assert late(scored.probabilities).mean() == pytest.approx(late(stream.truth).mean(), rel=0.03)
+
+
+def test_scores_are_near_the_true_rate_while_most_labels_have_yet_to_come():
+    """One stream says little of the labels that are still to come, so the median of several is judged."""
+    ratios = []
+    for seed in range(5):
+        stream = Simulator(seed, rate=100, click_delay=400, longest_delay=3000).take(40_000)
+        scored, _ = replayed(stream, unlabelled="negative", wait=3600.0)
+        assert (stream.label_times[stream.clicked] < stream.times[-1]).mean() < 0.45
+        ratios.append(scored.probabilities[30_000:].mean() / stream.truth[30_000:].mean())
+    assert np.median(ratios) == pytest.approx(1, abs=0.25)
+
+
+def test_two_hours_of_false_clicks_are_not_learned_as_an_effect_of_the_hour():
+    hours = np.arange(100_000) / 1000
+    stream = replace(clicks(len(hours), base=-3.0), times=3600 * hours, label_times=3600 * hours + 60)
+    false = (hours >= 60) & (hours < 62) & (np.random.default_rng(0).random(len(hours)) < 0.3)
+    scored, _ = replayed(replace(stream, labels=stream.labels | false))
+    next_day = (hours >= 84) & (hours < 86)
+    assert scored.probabilities[next_day].mean() == pytest.approx(stream.truth[next_day].mean(), rel=0.15)
 
 
 def test_probabilities_do_not_sink_while_the_label_feed_is_down():
@@ -200,14 +222,13 @@ def test_probabilities_do_not_sink_while_the_label_feed_is_down():
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("unlabelled", ["skip", "negative"])
-def test_a_new_campaign_moves_scores_within_seconds_and_with_no_retrain(unlabelled, seed):
+def test_a_new_campaign_moves_scores_within_seconds(unlabelled, seed):
     negatives_after = 1.0 if unlabelled == "skip" else None
     simulator = Simulator(
         seed, rate=200, change_at=40_000, click_delay=1, longest_delay=5, negatives_after=negatives_after
     )
     replay = Replay(Schema(), replace(SMALL, unlabelled=unlabelled, wait=10.0))
     play(replay, simulator.take(40_000))
-    replay.trainer.config = replace(replay.trainer.config, retrain_every=np.inf)
     stream = simulator.take(20_000)
     scored = play(replay, stream)
     new = stream.campaigns == NEW
@@ -215,45 +236,10 @@ def test_a_new_campaign_moves_scores_within_seconds_and_with_no_retrain(unlabell
     gaps = logit(stream.truth) - logit(scored.probabilities)
     at_first = gaps[new][:10].mean()
     after = gaps[new & (stream.times > fiftieth + 4) & (stream.times < fiftieth + 6)].mean()
-    assert len(set(scored.models)) == 1
+    assert any("surprise" in verdict.figures["trigger"] for verdict in replay.verdicts[-10:])
     assert at_first > 1.5
     assert abs(after) < at_first / 2
     assert abs(gaps[~new & (stream.campaigns != CHANGED)].mean()) < 0.35
-
-
-def test_a_calm_stream_logs_a_sample_of_signals_and_still_sees_a_surprise():
-    """A long stream that the second stage cannot help, and then a new site that nearly always gets clicks."""
-    count, random = 420_000, np.random.default_rng(5)
-    site = np.where(
-        (np.arange(count) > 400_000) & (random.random(count) < 0.02), 30, random.integers(0, 30, count)
-    )
-    stream = stream_of({"site": names(site)}, np.append(np.linspace(-1.5, 1.5, 30), 3)[site])
-    stream = replace(stream, times=stream.times / 20, label_times=stream.times / 20 + 1)
-    _, replay = replayed(stream[:400_000])
-    replay.trainer.config = replace(replay.trainer.config, retrain_every=np.inf)
-    stream, new = stream[400_000:], site[400_000:] == 30
-    share = replay.trainer.live.watched
-    scored = play(replay, stream)
-    assert 0.4 < share < 0.6
-    assert (signals_of(scored.evidence).lengths > 0)[~new].mean() == pytest.approx(share, abs=0.15)
-    assert scored.probabilities[new][0] < 0.6 and scored.probabilities[new][-100:].min() > 0.8
-
-    events, now = replay.reader.events(stream.events)[0], stream.times[-1]
-    whole, sparing = (replay.scorer.score(events, now, sparing=each) for each in (False, True))
-    assert (signals_of(sparing.evidence).lengths > 0).tolist() == new.tolist()
-    assert sparing.probabilities.tolist() == whole.probabilities.tolist()
-
-
-def test_the_second_stage_comes_back_when_a_calm_stream_turns_bursty():
-    count, random = 600_000, np.random.default_rng(6)
-    site, hour = random.integers(0, 30, count), np.arange(count) // 3600
-    bursts = random.normal(0, 0.5, (hour[-1] + 1, 30))[hour, site] * (np.arange(count) > 450_000)
-    stream = stream_of({"site": names(site)}, np.linspace(-1.5, 1.5, 30)[site] + bursts)
-    _, replay = replayed(stream[:450_000])
-    assert replay.trainer.live.watched < 0.5
-    scored = play(replay, stream[450_000:])
-    assert replay.trainer.live.watched == 1 and replay.verdicts[-1].figures["second_stage"]
-    assert np.corrcoef(logit(scored.probabilities)[-50_000:], bursts[-50_000:])[0, 1] > 0.15
 
 
 def test_a_sudden_change_in_a_large_window_is_learned_within_a_few_retrains():
@@ -263,6 +249,17 @@ def test_a_sudden_change_in_a_large_window_is_learned_within_a_few_retrains():
     assert scored.probabilities[changed].mean() == pytest.approx(stream.truth[changed].mean(), rel=0.15)
     for part in np.split(np.arange(120_000, 170_000), 5):
         assert scored.probabilities[part].mean() == pytest.approx(stream.truth[part].mean(), rel=0.1)
+
+
+@pytest.mark.parametrize("count", [6000, 60_000])
+def test_a_value_whose_effect_jumps_is_followed_at_once_and_through_later_sweeps(count):
+    country, device = np.random.default_rng(13).integers(0, [[6], [3]], (2, count))
+    changed = (country == 0) & (np.arange(count) > 0.6 * count)
+    stream = stream_of({"country": names(country), "device": names(device)}, 0.8 * device - 2 + 3 * changed)
+    scored, _ = replayed(stream)
+    later = np.arange(count) > 0.7 * count
+    for rows in (later & changed, later & ~changed):
+        assert scored.probabilities[rows].mean() == pytest.approx(stream.truth[rows].mean(), rel=0.12)
 
 
 def test_audit_labels_calibrate_where_users_report_mostly_mistakes():
@@ -308,3 +305,62 @@ def test_flags_and_percentiles_mean_the_same_across_retrains():
     for part in np.split(np.arange(30_000, 60_000), 3):
         assert scored.flags[part][stream.labels[part] == 0].mean() == pytest.approx(0.02, abs=0.006)
         assert (scored.percentiles[part] > 90).mean() == pytest.approx(0.1, abs=0.015)
+
+
+@pytest.mark.parametrize(
+    ("spread", "base", "factor", "delay"),
+    [(0.7, -4, 9, 60), (0, -4, 9, 2), (0.7, -6, 60, 20), (0.7, -1, 1 / 9, 20)],
+)
+def test_a_jump_of_the_base_rate_is_followed_within_500_labels(spread, base, factor, delay):
+    random, times = np.random.default_rng(1), np.arange(40_000) / 100
+    site = random.integers(0, 50, len(times))
+    log_odds = random.normal(0, spread, 50)[site] + base + np.log(factor) * (times >= 300)
+    stream = replace(stream_of({"site": names(site)}, log_odds), times=times, label_times=times + delay)
+    scored, replay = replayed(stream)
+    after = (times > 305 + delay) & (times < 325 + delay)
+    assert scored.probabilities[after].mean() == pytest.approx(
+        stream.truth[after].mean(), rel=0.2 if factor < 10 else 0.3
+    )
+    assert all(verdict.passed for verdict in replay.verdicts[-8:])
+
+
+def test_a_jump_of_the_base_rate_is_not_learned_as_an_effect_of_counts_that_grow_with_time():
+    random, times = np.random.default_rng(2), np.arange(60_000) / 100
+    site = random.integers(0, 50, len(times))
+    log_odds = random.normal(0, 0.7, 50)[site] - 4 + np.log(9) * (times >= 300)
+    stream = replace(stream_of({"site": names(site)}, log_odds, 1), times=times, label_times=times + 60)
+    scored, _ = replayed(stream)
+    for part in np.split(np.arange(36_500, 60_000), 5):
+        assert scored.probabilities[part].mean() == pytest.approx(stream.truth[part].mean(), rel=0.35)
+
+
+def test_a_jump_of_one_value_under_slow_labels_is_not_answered_twice():
+    country = np.random.default_rng(14).integers(0, 7, 20_000)
+    changed = (country == 0) & (np.arange(20_000) > 12_000)
+    stream = stream_of({"country": names(country)}, 2.8 * changed - 1.4)
+    scored, _ = replayed(replace(stream, label_times=stream.times + 3600))
+    for part in np.split(np.arange(17_000, 20_000), 3):
+        assert scored.probabilities[part][changed[part]].mean() == pytest.approx(0.8, abs=0.08)
+
+
+def test_an_ad_that_a_user_has_seen_before_is_found_to_be_worth_less():
+    random = np.random.default_rng(15)
+    user = np.repeat(random.integers(0, 10**6, 4000), 10)
+    ad = (user * 31 + random.integers(0, 12, len(user))) % 300
+    again = np.ones(len(user), bool)
+    again[np.unique(user * 300 + ad, return_index=True)[1]] = False
+    stream = stream_of({"user": names(user), "ad": names(ad)}, -0.5 - 1.5 * again)
+    scored, replay = replayed(stream, sketch_bytes=32 << 20)
+    assert [set(pair) for pair in replay.trainer.state.pairs] == [groups("user", "ad")]
+    assert groups("user", "ad") in crosses(replay)
+    assert regret(scored, stream) < 1
+
+
+def test_three_numbers_that_matter_only_together_are_learned_and_a_missing_one_is_ordinary():
+    a, b, c = np.random.default_rng(16).normal(0, 1, (3, 30_000))
+    stream = stream_of({"a": a, "b": b, "c": c}, np.where((a > 0) & (b > 0) & (c > -0.5), 1.5, -2.0))
+    scored, replay = replayed(stream)
+    assert len(replay.trainer.live.stacker.forest.steps)
+    assert regret(scored, stream) < 2.5
+    without = stream_of({"a": a[:2000] + 3, "b": b[:2000] + 3}, np.zeros(2000))
+    assert play(replay, replace(without, times=without.times + 30_000)).probabilities[:50].mean() > 0.5

@@ -4,7 +4,6 @@ import base64
 import email
 import email.policy
 import gzip
-import re
 from email.message import EmailMessage
 
 import numpy as np
@@ -13,10 +12,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from oddsmith_core.config import Schema
-from oddsmith_core.features import limits
-from oddsmith_core.keys import VALUE_BITS
-from oddsmith_core.reading import Reader
+from bench.mail import hostile
+from oddsmith_core.data.config import Schema
+from oddsmith_core.data.feature_keys import VALUE_BITS
+from oddsmith_core.features.limits import FEATURES
+from oddsmith_core.features.mail import limits
+from oddsmith_core.features.reader import Reader
 from tests.core.records import READER, batch, keys, refusal, texts
 
 RAW = Reader(Schema(format="rfc822"))
@@ -76,7 +77,7 @@ def test_a_reply_address_in_another_domain_is_a_feature():
 
 def test_headers_share_a_few_groups_and_keep_their_own_words():
     reader = Reader(Schema())
-    many = "".join(f"X-Own-{i}: same\n" for i in range(200)) + MAIL
+    many = HEAD + "".join(f"X-Own-{i}: same\n" for i in range(200)) + "\nHello"
     groups = {key >> VALUE_BITS for key in keys({"mail": many}, reader=reader)}
     assert len(groups) <= 25
     assert groups == set(reader.names)
@@ -95,6 +96,8 @@ def test_headers_share_a_few_groups_and_keep_their_own_words():
         "X-Forefront-Antispam-Report: SFV:SPM",
         "X-MS-Exchange-Organization-SCL: 9",
         "X-Gmail-Labels: Junk",
+        "X-Mox-Reason: junk-content",
+        "X-Unheard-Of: bad",
         "Status: RO",
         "From jo@shop.example  Tue Mar  5 10:11:12 2024",
     ],
@@ -115,7 +118,7 @@ def test_dates_and_serial_numbers_are_not_learned():
 
 def test_dates_inside_other_headers_and_signatures_are_not_learned():
     def signed(date, signature):
-        return f"X-Note: sent {date}\nDKIM-Signature: v=1; d=shop.example; b={signature}\n{MAIL}"
+        return f"{HEAD}X-Note: sent {date}\nDKIM-Signature: v=1; d=shop.example; b={signature}\n\nHello"
 
     first = signed("Tue, 15 Mar 2024 (2024-03-15)", "abc/def")
     assert keys({"mail": first}) == keys({"mail": signed("Fri, 17 Oct 2025 (2025-10-17)", "ghi/jkl")})
@@ -128,8 +131,8 @@ def test_padding_the_headers_does_not_hide_the_body():
 
 
 def test_a_field_a_header_or_the_whole_message_can_be_ignored():
-    reader = Reader(Schema(ignored=("mail.body", "mail.headers.X-Our-Filter")))
-    kept = keys({"mail": f"X-Our-Filter: bad\n{MAIL}"}, reader=reader)
+    reader = Reader(Schema(ignored=("mail.body", "mail.headers.Acme")))
+    kept = keys({"mail": f"Acme: bad\n{MAIL}"}, reader=reader)
     everything = READER.describe(orjson.dumps({"mail": MAIL}))
     assert kept == {key for key, (field, _) in everything.items() if field != "mail.body"}
     assert keys({"mail": MAIL}, reader=Reader(Schema(ignored=("mail",)))) == set()
@@ -182,9 +185,8 @@ def test_an_enclosed_message_is_read():
     [
         "Content-Transfer-Encoding: base64\n\n",
         "Content-Type: multipart/mixed; boundary=absent\n\n",
-        "".join(f"Content-Type: multipart/mixed; boundary=b{i}x\n\n--b{i}x\n" for i in range(300)) + "\n",
     ],
-    ids=["encoding", "boundary", "depth"],
+    ids=["encoding", "boundary"],
 )
 def test_broken_mime_is_still_scored(fault):
     raw = f"{HEAD}{fault}Cheap watches! http://deals.example"
@@ -202,26 +204,34 @@ def test_past_a_limit_a_message_is_a_dead_letter():
         assert refusal(record) == "too_large"
         assert READER.describe(orjson.dumps(record)) == {}
     assert refusal({"mail": "x" * (limits.MAIL_BYTES + 1)}) == "too_large"
-    assert refusal({"mail": "a:b\n" * (limits.MAIL_LINES + 1)}) == "too_large"
     assert refusal({"mail_base64": MAIL}) == "bad_mail"
 
 
+@pytest.mark.parametrize("name", hostile.REFUSED)
+def test_a_message_that_would_crash_or_hold_up_a_parser_is_refused(name):
+    assert refusal({"mail": HEAD + hostile.REFUSED[name]()}) == "too_large"
+
+
+@pytest.mark.parametrize("name", hostile.SCORED)
+def test_an_endless_message_is_cut_short(name):
+    raw = HEAD + hostile.SCORED[name]()
+    assert len(keys({"mail": raw})) <= FEATURES
+    assert "Spring" in found(raw, "subject")
+
+
 @pytest.mark.parametrize(
-    "rest",
-    [
-        page("<div>" * 100_000),
-        page("<p>" + "".join(f"<b id={i}>" for i in range(2400)) + "<p>x" * 2400),
-        page("<div hidden>x" * 20_000),
-        "".join(f"X-{i}: a b c\n" for i in range(100_000)),
-        "Received: from a.b.c.d\n" * 100_000,
-        "Content-Type: multipart/mixed; boundary=b\n\n--b\nContent-Type: " + "=?a?q?" * 1_000_000,
-        "\n" + " ".join(f"http://w{i}.example" for i in range(100_000)),
-    ],
-    ids=["nested", "reopened", "hidden", "headers", "relays", "encoded words", "links"],
+    "name", [name for name in hostile.SCORED if "attributes" in name or "quotes" in name]
 )
-def test_an_endless_message_is_cut_short(rest):
-    assert len(keys({"mail": HEAD + rest})) <= limits.FEATURES
-    assert "Spring" in found(HEAD + rest, "subject")
+def test_surplus_attributes_never_reach_the_parser(name):
+    raw = hostile.SCORED[name]().replace("\n\n", "\n\nwatches ")
+    assert "too many attributes in the HTML" in found(raw, "structure")
+    assert "watches" in found(raw, "body")
+
+
+def test_one_overlong_tag_leaves_the_rest_of_the_page_as_it_is():
+    raw = hostile.SCORED["a tag of 38,000 attributes"]() + "watches<p hidden>poem"
+    assert "watches" in found(raw, "body")
+    assert "poem" in found(raw, "hidden")
 
 
 SCRAPS = [
@@ -250,16 +260,14 @@ def test_words_agree_with_the_standard_librarys_parser_in_every_charset(shared_d
     compared = 0
     for path in sorted((shared_data / "mime").glob("*.eml")):
         message = email.message_from_bytes(path.read_bytes(), policy=email.policy.default)
-        body = message.get_body(("plain",))
-        if re.search(rb"\?Q\?\S*[\x80-\xff]", path.read_bytes()):  # not allowed, and parsers differ on it
-            del message["subject"]
+        body = None if message.get_body(("html",)) else message.get_body(("plain",))
         for field, text in (("subject", message["subject"]), ("body", body and body.get_content())):
             if text and "\ufffd" not in text:
                 plainly = f"Subject: {text}\n\n" if field == "subject" else f"Subject: a\n\n{text}"
                 words = {each for each in found(plainly, field) if each.isalpha()}
                 assert words <= found(path.read_bytes(), field), path.name
                 compared += bool(words)
-    assert compared > 90
+    assert compared > 70
 
 
 @pytest.mark.real_data

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
-from oddsmith_core.normalizer import Normalizer
+from oddsmith_core.calibration.normalizer import Normalizer
 
 RANDOM = np.random.default_rng(0)
 SCORES = np.sort(RANDOM.normal(0, 2, 10_000))

@@ -6,12 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from oddsmith_core import wire
-from oddsmith_core.config import Schema
+from oddsmith_core.data.config import Schema
 from oddsmith_core.features import limits
-from oddsmith_core.features.memory import PADDING
 from oddsmith_core.features.packed import Header, pack
-from oddsmith_core.ragged import Ragged
-from oddsmith_core.reading import Reader
+from oddsmith_core.features.reader import Reader
+from oddsmith_core.kernels.bytes import PADDING
+from oddsmith_core.kernels.ragged import Ragged
 
 QUOTED = {"id": True, 'sité"': True, "w": False, "p": True, "hid": True, "n": False, "audit": True}
 HEADER = Header(list(QUOTED))

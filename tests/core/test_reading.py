@@ -1,14 +1,17 @@
 """Ids, passed fields, weights and labels."""
 
 import pickle
+from functools import reduce
 
 import numpy as np
 import orjson
 import pytest
 
+from bench.mail.hostile import nested
 from oddsmith_core.batches import NO_LABEL
-from oddsmith_core.config import Schema
-from oddsmith_core.reading import Reader
+from oddsmith_core.data.config import Schema
+from oddsmith_core.features import limits
+from oddsmith_core.features.reader import Reader
 from tests.core.records import READER, batch, refusal
 
 
@@ -38,6 +41,17 @@ def test_an_id_is_the_same_as_a_number_and_as_text():
     assert len(set(events.ids[:3])) == 1
     assert len(set(events.ids)) == 3
     assert [head["id"] for head in heads(events)[:2]] == [70, "70"]
+
+
+def test_the_usual_names_count_in_capitals_and_the_exact_spelling_wins():
+    events, _ = READER.events(batch({"ID": "a", "LABEL": 1}, {"Id": "x", "id": "b", "ID": "y"}))
+    assert (heads(events), events.labels.tolist()) == ([{"id": "a"}, {"id": "b"}], [1, NO_LABEL])
+
+
+def test_so_do_the_names_that_settings_give_but_for_single_letters():
+    reader = Reader(Schema(label_field="clicked", time_field="t"))
+    events, _ = reader.events(batch({"CLICKED": 1, "T": "hot"}))
+    assert (events.labels.tolist(), list(reader.names.values())) == ([1], ["T"])
 
 
 def test_passed_fields_are_copied_onto_one_line():
@@ -111,3 +125,27 @@ def test_a_reader_can_be_pickled_for_another_process():
     records = batch({"mail": "Subject: an offer\nX-Note: hidden\n\nHello"})
     expected = reader.events(records)[0].features.values.tolist()
     assert pickle.loads(pickle.dumps(reader)).events(records)[0].features.values.tolist() == expected
+
+
+def test_the_longest_and_deepest_name_is_described_whole():
+    names = ["é" * 31] * (limits.DEPTH - 1)
+    names.append("n" * (limits.NAME_BYTES - len(".".join(names).encode()) - 1))
+    record = reduce(lambda value, name: {name: value}, reversed(names), "text")
+    assert [*READER.describe(orjson.dumps(record)).values()] == [(".".join(names), "text")]
+
+
+def test_a_field_beside_a_message_is_named_as_the_message_is():
+    reader = Reader(Schema())
+    reader.events(batch({"mail": "Subject: an offer\n\nHello", "site": {"page": "https://a.example/b"}}))
+    assert {"mail.subject", "site.page", "site.page:host"} <= set(reader.names.values())
+
+
+def test_each_of_many_messages_keeps_its_row_among_refused_ones():
+    records = [{"mail": f"To: {i}@a.test\n\nword{i}"} for i in range(100)]
+    records[31] = records[64] = {"mail": nested(2000)}
+    events, rejections = READER.events(batch(*records))
+    assert [each.index for each in rejections] == [31, 64]
+    for row, index in enumerate(events.indices):
+        alone, _ = READER.events(batch(records[index]))
+        assert events.features.row(row).tolist() == alone.features.values.tolist()
+        assert events.recipients[row].tolist() == alone.recipients[0].tolist()

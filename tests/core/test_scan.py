@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 
 import mmh3
 import numpy as np
@@ -10,12 +11,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from oddsmith_core.config import Schema
+from oddsmith_core.data.config import Schema
+from oddsmith_core.data.feature_keys import VALUE_BITS, field_hash
 from oddsmith_core.features import limits
 from oddsmith_core.features.cells import END, FIELD, START
-from oddsmith_core.features.scan import Scanner
-from oddsmith_core.keys import VALUE_BITS, field_hash
-from oddsmith_core.reading import Reader
+from oddsmith_core.features.json_scanner import Scanner
+from oddsmith_core.features.reader import Reader
 from tests.core.records import READER, batch, keys, refusal
 
 scalars = (
@@ -39,16 +40,18 @@ def leaves(value, name=None):
         for item in value:
             yield from leaves(item, name)
     elif value not in (None, ""):
-        yield field_hash(name), value if isinstance(value, str) else json.dumps(value)
+        yield name, value if isinstance(value, str) else json.dumps(value)
 
 
 @given(objects, st.booleans(), st.sampled_from([None, 2, "\t\r"]))
 def test_cells_are_the_leaves_under_their_dotted_names(event, escaped, indent):
-    cells = Scanner([]).cells(json.dumps(event, ensure_ascii=escaped, indent=indent).encode())
+    scan = Scanner([]).scan(batch(json.dumps(event, ensure_ascii=escaped, indent=indent).encode()))
     found = [
-        (c[FIELD] % 2**64, cells.text[c[START] : c[END]].tobytes().decode()) for c in cells.table.tolist()
+        (scan.field_name(row), c[FIELD] % 2**64, scan.text[c[START] : c[END]].tobytes().decode())
+        for row, c in enumerate(scan.cells.table.tolist())
     ]
-    assert found == list(leaves(event))
+    expected = [(name, field_hash(name), text) for name, text in leaves(event)]
+    assert found[: len(expected)] == expected
 
 
 @given(st.lists(objects, max_size=5))
@@ -114,7 +117,7 @@ def test_damaged_records_are_accepted_exactly_when_orjson_accepts_them():
 
     def acceptable(record):
         try:
-            return isinstance(orjson.loads(record), dict)
+            return isinstance(orjson.loads(re.sub(rb"\\u[dD][89a-fA-F]", rb"\\u00", record)), dict)
         except orjson.JSONDecodeError as error:
             # Valid JSON, which only a float cannot hold.
             return None if "infinity" in str(error) else False
@@ -134,10 +137,30 @@ def test_ids_are_hashed_as_mmh3_hashes_them_at_every_length():
 
 
 @pytest.mark.parametrize(
-    "record", [b'{"a": "cut', b'{"a": "\xff"}', b"[]", b"4", b"\x00\x01\xfe", b"", b'{"a": NaN}', b"{}{}"]
+    "record", [b'{"a": "cut', b'{"a": "\xff"}', b"[]", b"4", b"\x00\x01\xfe", b"", b'{"a": nan}', b"{}{}"]
 )
 def test_what_is_no_json_object_is_refused(record):
     assert refusal(record) == "bad_json"
+
+
+def test_half_of_a_surrogate_pair_is_a_replacement_character_also_where_it_is_passed_on():
+    cut = rb'{"id":"\ud83d","t":"so good \ud83d","p":["\ude00\ud83d\ud83d\ude00"]}'
+    assert keys(cut) == keys({"t": "so good \ufffd", "p": "\ufffd\ufffd😀"})
+    events, _ = Reader(Schema(passed=("p",))).events(batch(cut))
+    assert orjson.loads(events.heads.to_bytes()[0] + b"}") == {"id": "\ufffd", "p": ["\ufffd\ufffd😀"]}
+
+
+def test_what_python_writes_for_a_missing_number_is_missing():
+    record = b'{"id":1,"a":NaN,"b":[Infinity,-Infinity],"c":"x"}'
+    assert keys(record) == keys({"c": "x"})
+    assert Reader(Schema(passed=("a",))).events(batch(record))[0].heads.to_bytes() == [b'{"id":1,"a":null']
+
+
+@pytest.mark.parametrize("value", [b"5e324", b"-1E+999", b"9" * 400, b'{"a":[2e308]}', b"[NaN]"])
+def test_a_number_that_readers_of_the_scored_record_would_refuse_is_not_passed_on(value):
+    reader = Reader(Schema(passed=("p",)))
+    assert refusal(b'{"p":%b}' % value, reader) == refusal(b'{"id":%b}' % value, reader) == "bad_json"
+    assert keys(b'{"p":1.7976931348623157e308,"q":%b}' % value, reader=reader)
 
 
 def test_a_cut_record_does_not_borrow_from_the_next():

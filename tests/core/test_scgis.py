@@ -2,14 +2,19 @@ import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
 
-from oddsmith_core.design import Design
-from oddsmith_core.keys import VALUE, VALUE_BITS, WORD
-from oddsmith_core.lanes import LANES
-from oddsmith_core.problem import Problem
-from oddsmith_core.ragged import Ragged
-from oddsmith_core.rules import Rules
+from oddsmith_core.data.feature_keys import VALUE, VALUE_BITS, WORD
+from oddsmith_core.features.crosses import Crosses
+from oddsmith_core.features.expansion import FeaturePart
+from oddsmith_core.kernels.lanes import LANES
+from oddsmith_core.kernels.ragged import Ragged
+from oddsmith_core.maxent.design_matrix import Design
+from oddsmith_core.maxent.solver import Solver
 
 PRECISION, ROWS = 2.0, 300
+
+
+def design_of(keys):
+    return Design([FeaturePart(0, *Crosses(()).expand(keys))], len(keys), lambda _, counts: counts > 0)
 
 
 def examples(classes, kind):
@@ -27,9 +32,9 @@ def examples(classes, kind):
     keys = Ragged.from_lengths(
         np.array([*map(len, rows)]), np.array([key for row in rows for key in row], np.uint64)
     )
-    design, (expanded, values) = Design([keys], Rules(()), 1000), Rules(()).expand(keys)
+    design, (expanded, values) = design_of(keys), Crosses(()).expand(keys)
     X = np.zeros((ROWS, len(design.keys)))
-    X[expanded.holders, [*map(design.keys.tolist().index, expanded.values.tolist())]] = (
+    X[expanded.row_indices, [*map(design.keys.tolist().index, expanded.values.tolist())]] = (
         values if len(values) else 1
     )
     y = (X @ random.normal(size=(X.shape[1], classes)) + random.gumbel(size=(ROWS, classes)) * 2).argmax(
@@ -40,7 +45,7 @@ def examples(classes, kind):
 
 def swept(design, y, weights, sweeps):
     outputs, random = 1 if y.max() == 1 else y.max() + 1, np.random.default_rng(0)
-    fit = Problem(design.fields, design.matrix, y, weights, np.zeros((outputs, ROWS, LANES), np.float32))
+    fit = Solver(design.fields, design.matrix, y, weights, np.zeros((outputs, ROWS, LANES), np.float32))
     found = np.zeros((outputs, len(design.keys), LANES), np.float32)
     for _ in range(sweeps):
         fit.sweep(random, found, np.full_like(found, PRECISION), np.empty_like(found))
@@ -69,13 +74,13 @@ class TestLanes:
         own = self.weights[:, :1] * (lanes[:, None] == np.arange(LANES))
         shares = np.exp(X @ found)
         chances = shares[-1] / (shares.sum(axis=0) + (classes == 2))
-        gaps, bends = np.moveaxis(fit.compare(len(found) - 1, lanes), 2, 0)
-        assert gaps == pytest.approx(X.T @ (own * ((y == classes - 1)[:, None] - chances)), abs=1e-3)
-        assert bends == pytest.approx((X * X).T @ (own * chances * (1 - chances)), abs=1e-3)
+        gradients, hessians = np.moveaxis(fit.compare(len(found) - 1, lanes, np.ones(ROWS)), 2, 0)
+        assert gradients == pytest.approx(X.T @ (own * ((y == classes - 1)[:, None] - chances)), abs=1e-3)
+        assert hessians == pytest.approx((X * X).T @ (own * chances * (1 - chances)), abs=1e-3)
 
 
 def test_groups_past_the_most_fields_go_to_the_matrix():
     groups = np.arange(1, 70_001, dtype=np.uint64) << np.uint64(2 + VALUE_BITS)
-    design = Design([Ragged.from_lengths(np.full(2, len(groups)), np.tile(groups, 2))], Rules(()), 1 << 17)
+    design = design_of(Ragged.from_lengths(np.full(2, len(groups)), np.tile(groups, 2)))
     loose = np.flatnonzero(np.diff(design.matrix.starts))
     assert sorted([*design.fields.features, *loose]) == list(range(1 + len(groups)))

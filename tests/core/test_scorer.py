@@ -7,9 +7,8 @@ import orjson
 import pytest
 
 from oddsmith_core import wire
-from oddsmith_core.config import Schema
-from oddsmith_core.predictor import Predictor
-from oddsmith_core.scored import Scored
+from oddsmith_core.data.config import Schema
+from oddsmith_core.scoring.scored import Scored
 from tests.core.records import batch
 from tests.core.streams import Bench, clicks, names, replayed, stream_of
 
@@ -71,6 +70,20 @@ def test_with_many_classes_a_record_names_the_likeliest():
         assert record["probability"] == record["probabilities"][name] > 0.9
 
 
+@pytest.mark.parametrize("top", [1, 3, 9])
+def test_a_record_can_give_the_likeliest_classes_alone(top):
+    bench, kind = Bench(classes=tuple("abcde")), np.arange(1000) % 5
+    labels = np.where(np.arange(1000) % 7, kind, np.arange(1000) % 3).astype(np.int16)
+    bench.add(replace(stream_of({"kind": names(kind)}, np.zeros(1000)), labels=labels)).retrain()
+    bench.scorer.predictor, events = bench.trainer.predictor, [{"kind": f"v{i}"} for i in range(6)]
+    whole = records(bench.scorer, *events)
+    bench.scorer.config = replace(bench.scorer.config, top_classes=top)
+    for full, short in zip(whole, records(bench.scorer, *events), strict=True):
+        ranked = sorted(full.pop("probabilities").items(), key=lambda each: -each[1])
+        assert list(short.pop("probabilities").items()) == ranked[:top]
+        assert short == full
+
+
 def test_probability_keeps_the_order_of_the_score_with_stale_counts_too(replay):
     events = [{"site": f"v{i % 5}", "price": 1.3**i, "text": "a plain note"} for i in range(-20, 20)]
     read = replay.reader.events(batch(*events))[0]
@@ -106,19 +119,17 @@ def test_a_model_holds_no_text_and_scores_the_same_in_another_process(replay, tm
     event = {"site": "v1", "price": 2, "text": "a secret offer"}
     program = f"""
 import sys
-from oddsmith_core import config, model, predictor, ragged, reading, wire
-loaded = predictor.Predictor(wire.decode(open(sys.argv[1], "rb").read(), model.Model))
-events, _ = reading.Reader(config.Schema()).events(ragged.Ragged.from_bytes([{orjson.dumps(event)}]))
-print(loaded.first_stage(events.features).item())
+import numpy as np
+from oddsmith_core import wire
+from oddsmith_core.data.config import Schema
+from oddsmith_core.features.reader import Reader
+from oddsmith_core.kernels.ragged import Ragged
+from oddsmith_core.model.model import Model
+from oddsmith_core.model.predict import Predictor
+loaded = Predictor(wire.decode(open(sys.argv[1], "rb").read(), Model))
+events, _ = Reader(Schema()).events(Ragged.from_bytes([{orjson.dumps(event)}]))
+print(loaded.predict(events.features, np.zeros(1), None).probabilities.item())
 """
     printed = subprocess.check_output([sys.executable, "-c", program, tmp_path / "model"])
-    here = replay.trainer.predictor.first_stage(replay.reader.events(batch(event))[0].features)
+    here = replay.scorer.score(replay.reader.events(batch(event))[0], 0.0, stale=True).probabilities
     assert float(printed) == here.item()
-
-
-@pytest.mark.parametrize("reasons", [0, 2])
-def test_with_reasons_no_step_is_taken_for_calm_since_nothing_looks_out_for_surprises(reasons):
-    bench = Bench(reasons=reasons).add(clicks(500))
-    bench.scorer.predictor = Predictor(replace(bench.retrain().model, watched=0.25))
-    sparing = [bench.scorer.next_is_sparing(100) for _ in range(100)]
-    assert sum(sparing) == (0 if reasons else 75)

@@ -3,11 +3,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from oddsmith_core.columns import EVERY_EVENT, EXPECTED, FIRST_CLASS, SEEN, columns_for
-from oddsmith_core.config import Config
-from oddsmith_core.joiner import STEP
-from oddsmith_core.ragged import Ragged
-from oddsmith_core.tally import Tally
+from oddsmith_core.data.config import Config
+from oddsmith_core.data.feature_keys import EVERY_EVENT
+from oddsmith_core.joining.joiner import STEP
+from oddsmith_core.kernels.ragged import Ragged
+from oddsmith_core.sketch.columns import EXPECTED, FIRST_CLASS, SEEN, columns_for
+from oddsmith_core.sketch.tally import Tally
 from tests.core.joins import evidence_of
 
 EVENTS = st.tuples(st.lists(st.integers(0, 30), unique=True), st.sampled_from([1, 2.5]))

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
 
 from oddsmith_core import wire
-from oddsmith_core.batches import Labels, Mark, Observations, Sightings
-from oddsmith_core.ragged import Ragged
+from oddsmith_core.batches import CountUpdates, Labels, Observations, Sightings, Watermark
+from oddsmith_core.kernels.ragged import Ragged
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Everything:
     pair: tuple[int, str] = (0, "")
     names: dict[int, str] = field(default_factory=dict)
     figures: dict[str, Any] = field(default_factory=dict)
-    marks: list[Mark] | None = None
+    watermarks: list[Watermark] | None = None
     raw: bytes = b""
 
 
@@ -31,7 +31,7 @@ def observations(starts=(0, 2, 2, 5), ids=3):
     evidence = Ragged(np.array(starts), np.arange(5, dtype=np.uint64))
     columns = np.arange(3.0), np.zeros(3, np.int16), np.zeros(3, bool)
     sightings = Sightings(np.arange(ids, dtype=np.uint64), *columns, evidence)
-    return Observations(sightings, None, (Mark("events", 0, 1, -math.inf),))
+    return Observations(sightings, None, (Watermark("events", 0, 1, -math.inf),))
 
 
 def split(data):
@@ -58,22 +58,56 @@ numbers = npst.integer_dtypes(endianness="<") | npst.floating_dtypes(endianness=
 )
 def test_values_come_back_as_they_went(array, number, pair, names, raw):
     figures = {"loss": math.inf, "bins": [1, 2.5, None], "why": {"a": True}}
-    sent = Everything(array.T, number, pair, names, figures, [Mark("labels", 1, 2, 3.0)], raw)
+    sent = Everything(array.T, number, pair, names, figures, [Watermark("labels", 1, 2, 3.0)], raw)
     got = wire.decode(wire.encode(sent), Everything)
     np.testing.assert_array_equal(got.array, sent.array, strict=True)
     assert got.array.flags.writeable and got.array.flags.aligned and got.array.flags.c_contiguous
     assert repr(list(vars(got).values())[1:]) == repr(list(vars(sent).values())[1:])
 
 
+@given(st.integers(1, 100_000), st.sampled_from([300, 9000, 60_000]), st.booleans())
+def test_repetitive_arrays_come_back_bit_for_bit_and_never_take_more_room(distinct, rows, writable):
+    random = np.random.default_rng(distinct)
+    amounts = random.choice(random.integers(0, 2**64, distinct, np.uint64), (rows, 2)).view(np.float32)
+    amounts.flags.writeable = writable
+    data = wire.encode(CountUpdates(0.0, np.zeros(0, np.uint64), amounts))
+    got = wire.decode(data, CountUpdates).amounts
+    assert (got.shape, got.dtype, got.tobytes()) == (amounts.shape, amounts.dtype, amounts.tobytes())
+    assert got.flags.writeable and got.flags.c_contiguous
+    assert len(data) < 400 + amounts.nbytes / (2 if distinct < rows / 4 else 1)
+
+
+@pytest.mark.parametrize("distinct", [65_534, 65_535, 65_536])
+def test_an_array_that_fills_the_dictionary_comes_back(distinct):
+    words = np.append(np.zeros(100_000, np.uint64), np.arange(1, distinct + 1, dtype=np.uint64))
+    data = wire.encode(CountUpdates(0.0, np.zeros(0, np.uint64), words))
+    np.testing.assert_array_equal(wire.decode(data, CountUpdates).amounts, words)
+
+
+def test_an_index_past_the_dictionary_is_refused():
+    outline, body = split(
+        wire.encode(CountUpdates(0.0, np.zeros(0, np.uint64), np.ones((999, 4), np.float32)))
+    )
+    with pytest.raises(wire.WireError, match="out of bounds"):
+        wire.decode(sealed(outline, body[:16] + b"\2" + body[17:]), CountUpdates)
+
+
 def test_numpy_scalars_come_back_as_plain_ones():
-    mark = wire.decode(wire.encode(Mark("events", np.int32(1), 2, np.float32(0.5))), Mark)
+    mark = wire.decode(wire.encode(Watermark("events", np.int32(1), 2, np.float32(0.5))), Watermark)
     assert (type(mark.partition), type(mark.time), mark.time) == (int, float, 0.5)
 
 
 def test_a_field_that_an_older_record_lacks_takes_its_default():
     outline, body = split(wire.encode(observations()))
     del outline[1]["marks"]
-    assert wire.decode(sealed(outline, body), Observations).marks == ()
+    assert wire.decode(sealed(outline, body), Observations).watermarks == ()
+
+
+def test_a_field_of_a_later_release_is_refused_however_deep_it_lies():
+    outline, body = split(wire.encode(observations()))
+    outline[1]["marks"][1][0]["colour"] = "red"
+    with pytest.raises(wire.WireError, match="Watermark has a field 'colour' of a later release"):
+        wire.decode(sealed(outline, body), Observations)
 
 
 def test_every_flipped_byte_and_every_cut_is_refused():
@@ -94,7 +128,7 @@ def test_every_flipped_byte_and_every_cut_is_refused():
         (wire.encode(observations(starts=(0, 2, 2, 6))), Observations, "rows do not fit"),
         (wire.encode(observations(starts=(-1, 2, 2, 5))), Observations, "rows do not fit"),
         (wire.encode(observations(ids=4)), Observations, "columns differ in length"),
-        (wire.encode(Mark("clicks", 0, 1, 0.0)), Mark, "'clicks' stands where"),
+        (wire.encode(Watermark("clicks", 0, 1, 0.0)), Watermark, "'clicks' - at .*feed"),
     ],
     ids=range(8),
 )

@@ -7,11 +7,11 @@ import subprocess
 import numpy as np
 import pytest
 
-from oddsmith.demo import programme
+from oddsmith.demo import plan
 from oddsmith.demo.scoreboard import Scoreboard
 from oddsmith.kafka.records import Records
 from oddsmith.settings import Settings
-from oddsmith_core.ragged import Ragged
+from oddsmith_core.kernels.ragged import Ragged
 from tests.demos import demo
 from tests.processes import ODDSMITH, survivors
 from tests.service.workers import Service
@@ -77,12 +77,12 @@ def test_a_mistake_is_named_before_anything_starts(tmp_path, arguments, message)
 
 
 def test_the_scoreboard_notices_a_record_that_comes_twice():
-    chosen = programme.simulated(Settings(), 10, None)
+    chosen = plan.simulated(Settings(), 10, None)
     board, (rows, facts) = Scoreboard(chosen), next(chosen.batches)
     board.expect(rows.ids, facts)
     order = np.array([*range(10), 3])
     values = [json.dumps({"probability": truth, "model": 1}).encode() for truth in facts["truth"][order]]
     never = np.zeros(11, np.bool_)
     board.add(Records(order, order, rows.ids[order], Ragged.from_bytes(values), never, never))
-    assert (board.scored, board.surplus, board.ours.rows) == (10, 1, 5)
-    assert board.ours.quality() == board.truth.quality()
+    assert (board.scored, board.surplus, board.served.rows) == (10, 1, 5)
+    assert board.served.quality() == board.truth.quality()

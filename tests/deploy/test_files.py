@@ -11,8 +11,8 @@ import yaml
 from kubernetes_validate import validate
 
 from oddsmith.cli import group
+from oddsmith.setting_sources import resolve
 from oddsmith.settings import DECLARATIONS
-from oddsmith.sources import resolve
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 KUBERNETES = DEPLOY / "kubernetes"

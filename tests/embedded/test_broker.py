@@ -8,10 +8,10 @@ import psutil
 import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
 
+from oddsmith.child_process import ChildProcess
 from oddsmith.embedded import EmbeddedKafka
 from oddsmith.embedded.node import format_properties
 from oddsmith.errors import UserError
-from oddsmith.tether import Tethered
 from tests.processes import ODDSMITH, descendants, started, survivors
 
 
@@ -91,7 +91,7 @@ def test_a_child_that_ignores_sigterm_is_killed_after_its_grace(tmp_path):
     )
     with socket.create_server(("127.0.0.1", 0)) as ready:
         ready.settimeout(60)
-        child = Tethered([sys.executable, "-c", program, str(ready.getsockname()[1])], tmp_path / "log")
+        child = ChildProcess([sys.executable, "-c", program, str(ready.getsockname()[1])], tmp_path / "log")
         ready.accept()[0].close()
     child.stop(grace=0.1)
     assert child.status == 128 + signal.SIGKILL

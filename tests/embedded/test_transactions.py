@@ -7,6 +7,7 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.errors import ProducerFenced
 
 from tests.brokers import console_consumer, console_producer
+from tests.service.clients import Client
 
 pytestmark = pytest.mark.kafka
 
@@ -24,6 +25,8 @@ async def read_until(address, topic, last, isolation_level):
 
 
 def test_an_aborted_transaction_is_written_but_hidden_from_committed_readers(kafka):
+    Client(kafka.address).create("ground")
+
     async def scenario():
         async with AIOKafkaProducer(bootstrap_servers=kafka.address, transactional_id="ground") as producer:
             for value in (b"first", b"aborted", b"last"):
@@ -39,6 +42,8 @@ def test_an_aborted_transaction_is_written_but_hidden_from_committed_readers(kaf
 
 
 def test_a_fenced_producer_cannot_commit(kafka):
+    Client(kafka.address).create("fenced")
+
     async def scenario():
         def producer():
             return AIOKafkaProducer(bootstrap_servers=kafka.address, transactional_id="fenced")

@@ -16,8 +16,8 @@ class Row(NamedTuple):
     """Without its id and its time."""
 
 
-def read(path=None, spam=None, ham=None, **settings):
-    with open_rows(path, Settings(**settings), spam=spam, ham=ham, labelled=True) as source:
+def read(path=None, spam=None, ham=None, labels=None, **settings):
+    with open_rows(path, Settings(**settings), spam=spam, ham=ham, labels=labels, labelled=True) as source:
         rows, classes = Rows.concatenate(list(source)), [*source.classes, None]
     events = [
         {field: value for field, value in json.loads(event).items() if field not in ("id", "time")}

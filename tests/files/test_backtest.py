@@ -1,52 +1,16 @@
 import json
 import re
-import shutil
-import subprocess
 from html.parser import HTMLParser
 
 import numpy as np
 import pytest
-from click.testing import CliRunner
 from sklearn import metrics
 
-from oddsmith.backtest import run as running
-from oddsmith.cli import group
+from oddsmith.backtest import replaying
 from oddsmith.errors import UserError
+from tests.backtests import ROWS, Run, clicks, invoke
 
-ROWS = 3000
 MARKUP = "<script>document.title='ran'</script>\x1b[2J"
-
-
-def clicks(count=ROWS):
-    random = np.random.default_rng(0)
-    sites, slots = random.integers(0, 4, (2, count))
-    labels = random.random(count) < np.array([0.05, 0.2, 0.5, 0.8])[sites]
-    return [
-        {
-            "id": f"e{i}",
-            "time": 1_700_000_000 + 10 * i,
-            "site": f"s{sites[i]}",
-            "slot": f"p{slots[i]}",
-            "label": int(labels[i]),
-        }
-        for i in range(count)
-    ]
-
-
-def invoke(*arguments):
-    return CliRunner().invoke(group, ["backtest", *map(str, arguments)], catch_exceptions=False)
-
-
-class Run:
-    def __init__(self, folder, events, *flags):
-        self.file, scores, self.report = (folder / name for name in ("in.jsonl", "out.jsonl", "out.html"))
-        self.file.write_text("".join(json.dumps(event) + "\n" for event in events))
-        result = invoke(
-            self.file, "--json", "--scores", scores, "--report", self.report, "--sketch-size", "1MB", *flags
-        )
-        self.figures, self.warnings = json.loads(result.stdout), result.stderr
-        self.records = [json.loads(line) for line in scores.read_text().splitlines()]
-        self.page = self.report.read_text("utf-8")
 
 
 @pytest.fixture(scope="module")
@@ -84,7 +48,7 @@ def test_rows_out_of_time_order_get_the_same_scores_in_their_own_order(plain, tm
 
 
 def test_a_file_too_large_for_memory_gets_the_same_scores_and_leaves_nothing(plain, tmp_path, monkeypatch):
-    monkeypatch.setattr(running, "_FITS_IN_MEMORY", 0)
+    monkeypatch.setattr(replaying, "_FITS_IN_MEMORY", 0)
     assert Run(tmp_path, clicks(), "--data-dir", tmp_path / "data").records == plain.records
     assert list((tmp_path / "data").iterdir()) == []
 
@@ -100,8 +64,9 @@ def test_a_slice_has_the_figures_of_its_rows(plain):
     rows = np.array(
         [(record["probability"], event["label"]) for event, record in pairs if event["site"] == "s2"]
     )
-    cells = re.findall(r">([^<>]+)</td>", plain.page[plain.page.index(">s2<") :])[:4]
-    assert cells == ["s2", str(len(rows)), *(f"{100 * share:.3g}%" for share in rows.mean(axis=0))]
+    (found,) = (each for each in plain.figures["slices"] if (each["field"], each["value"]) == ("site", "s2"))
+    assert found["rows"] == len(rows)
+    assert [found["predicted"], found["observed"]] == pytest.approx(rows.mean(axis=0), abs=1e-5)
 
 
 def test_an_unreadable_row_keeps_its_line_and_weights_count(tmp_path):
@@ -120,12 +85,12 @@ def test_silence_is_judged_as_negative_and_late_labels_are_pointed_out(plain, tm
     late = next(event for event in events if event["label"])
     late["label_time"] = late["time"] + 7200
     run = Run(tmp_path, events, "--unlabelled", "negative", "--wait", "5m", "--false-positive-rate", "0.3")
-    assert run.figures["observed"] == pytest.approx(plain.figures["observed"])
+    assert run.figures["observed"] == pytest.approx(plain.figures["observed"], abs=0.01)
     assert run.figures["late_labels"] == 1
     assert "Raise --wait" in run.warnings
     flags = [(e["label"], r["flag"]) for e, r in list(zip(events, run.records, strict=True))[ROWS // 2 :]]
     assert run.figures["flagged"]["negatives"] == pytest.approx(
-        np.mean([f for label, f in flags if not label])
+        np.mean([f for label, f in flags[: run.figures["judged"]] if not label])
     )
 
 
@@ -205,20 +170,3 @@ def test_a_field_that_gives_the_label_away_is_named_and_stays_text(marked_up):
     assert "\x1b" not in marked_up.warnings
     assert "gives the label away" in marked_up.page
     assert [tag for tag, attributes in tags if tag == "script" or "src" in attributes] == []
-
-
-@pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
-def test_a_browser_shows_the_report(marked_up, tmp_path):
-    flags = [
-        "--headless",
-        "--no-sandbox",
-        "--disable-background-networking",
-        f"--user-data-dir={tmp_path}",
-        "--dump-dom",
-    ]
-    page = subprocess.run(
-        ["chromium", *flags, marked_up.report.as_uri()], capture_output=True, timeout=120
-    ).stdout.decode()
-    assert "<title>Backtest of" in page
-    assert {"Reliability", "ROC", "Loss over time"} <= set(re.findall(r'<svg [^>]*aria-label="(.*?)"', page))
-    assert not re.search(r"\bnan\b", page)

@@ -1,17 +1,20 @@
+import bz2
 import csv
 import gzip
 import io
+import lzma
 import re
 
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from oddsmith.errors import UserError
-from oddsmith.files import delimited, open_rows
+from oddsmith.files import delimited, dialect, open_rows
 from oddsmith.settings import Settings
-from oddsmith_core.config import Schema
-from oddsmith_core.reading import Reader
+from oddsmith_core.data.config import Schema
+from oddsmith_core.features.reader import Reader
 from tests.files.reading import Row, read
 
 HEADER = "id,time,city,price,label\n"
@@ -26,6 +29,9 @@ SAVED = {
     "clean": CLEAN,
     "gzip": gzip.compress(CLEAN.encode()),
     "gzip in two members": gzip.compress(HEADER.encode()) + gzip.compress(BODY.encode()),
+    "bzip2": bz2.compress(CLEAN.encode()),
+    "xz": lzma.compress(CLEAN.encode()),
+    "zstd": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
     "byte-order mark": "\ufeff" + CLEAN,
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
@@ -69,16 +75,21 @@ def test_another_encoding_is_refused_until_it_is_named(saved, encoding):
     [
         ("", "no rows"),
         (HEADER, "no rows"),
-        ("1,2,3\n4,5,6\n", "names the columns"),
+        ("1,2,3\n4,5,6\n", "--columns label,c2,c3"),
+        ("0\t\t5\te467b492\n1\t2\t\tcdb81beb\n", "Name all 4 with --columns"),
+        ("ham\tSee you, then\nspam\tWin\nham\tOk\n", "--columns"),
+        (b"id,site,label\n1,a,0\n2,caf\xe9,x,1\n", "Line 3 .* not UTF-8"),
+        (lzma.compress(CLEAN.encode())[:-20], "cut-off compressed"),
+        ("Received: by a; today\nSubject: hi\n\nbody\n", "is a message"),
         (CLEAN.replace("label", "lable"), "Did you mean 'lable'"),
         (CLEAN.replace("city", "price"), "more than one column named 'price'"),
         (CLEAN.replace("city", "Label").replace("label", "LABEL"), "could be 'label'"),
         (CLEAN.replace("New York", "Paris, TX"), "Row 2 .* 6 cells"),
         (CLEAN + "d,1705313100\n", "Row 4 .* 2 cells"),
         ('label,text\n0,"open\n1,lost\n', "Row 1 .* never closed"),
-        (gzip.compress(CLEAN.encode())[:-20], "cut-off gzip"),
+        (gzip.compress(CLEAN.encode())[:-20], "cut-off compressed"),
         (b"PK\x03\x04 workbook", "Save it as CSV|save it as CSV"),
-        ("From a@example.com Mon Jan 15 10:00:00 2024\n", "--spam"),
+        ("From a@example.com Mon Jan 15 10:00:00 2024\nSubject: hi\n", "--spam"),
         ("label,label_time\n0,1705312800\n", "--time-field"),
     ],
 )
@@ -99,6 +110,55 @@ def test_formatted_numbers_are_kept_and_pointed_out(saved, caplog, number):
 def test_other_values_bring_no_warning(saved, caplog, value):
     assert read(saved(f"x,label\n3,0\n{value},1\n"))[1].event == {"x": value}
     assert not caplog.text
+
+
+def test_a_suffix_does_not_decide_the_compression(saved):
+    assert read(saved(CLEAN, "unpacked-by-a-browser.csv.gz")) == ROWS
+
+
+@pytest.mark.parametrize("content", [BODY, BODY.replace(",", "\t"), CLEAN])
+def test_columns_name_a_file_with_no_header(saved, content):
+    assert read(saved(content), columns=("id", "time", "city", "price", "label")) == ROWS
+
+
+def test_columns_may_leave_one_out_and_must_be_as_many(saved, caplog):
+    (row,) = read(saved("1,x,y\n"), columns=("label", "", "b"))
+    assert (row.event, caplog.text) == ({"b": "y"}, "")
+    with pytest.raises(UserError, match=r"names 2 columns, and the first row .* has 3"):
+        read(saved("1,x,y\n"), columns=("label", "a"))
+
+
+def test_columns_named_by_years_are_a_header(saved):
+    with open_rows(saved("country,2019,2020,2021\nPeru,1,2,3\n"), Settings()) as source:
+        assert len(source) == 1
+
+
+@pytest.mark.parametrize("before", [0, 2000])
+@pytest.mark.parametrize("delimiter", ",\t")
+@pytest.mark.parametrize(
+    ("cell", "text"),
+    [
+        (r'"55\" screen"', '55" screen'),
+        (r'"Buy \"Nova\", now"', 'Buy "Nova", now'),
+        (r'"size 55\""', 'size 55"'),
+        ('"say\n\\"hi\\" twice\nnow"', 'say\n"hi" twice\nnow'),
+        ('"C:\\dir\\"', "C:\\dir\\"),
+        (r'"{""a"":""x\""y""}"', r'{"a":"x\"y"}'),
+    ],
+)
+def test_a_backslash_escapes_a_quote_only_where_the_rows_need_it(
+    saved, monkeypatch, before, delimiter, cell, text
+):
+    monkeypatch.setattr(dialect, "SAMPLE_BYTES", 4096)
+    content = "text;label\n" + "plain;0\n" * before + f"{cell};1\nlast;0\n"
+    assert [row.event["text"] for row in read(saved(content.replace(";", delimiter)))[-2:]] == [text, "last"]
+
+
+def test_the_label_may_lie_in_a_cell_of_json(saved):
+    path = saved('key,value\na,"{""site"": ""x"", ""y"": 1}"\n')
+    assert read(path, label_field="value.y") == [Row("1", 1, "1", 61, {"key": "a", "value": {"site": "x"}})]
+    with pytest.raises(UserError, match=r"no field 'value\.z'"):
+        read(path, label_field="value.z")
 
 
 def test_a_row_of_totals_is_pointed_out(saved, caplog):
@@ -128,7 +188,7 @@ def test_any_text_comes_through_whole(tmp_path_factory, texts):
 
 @pytest.mark.parametrize("before", [3, 3000])
 def test_a_long_row_is_read_wherever_it_lies(saved, monkeypatch, before):
-    for name, size in (("BLOCK", 8192), ("_SAMPLE_BYTES", 512), ("_COLUMN_BYTES", 1)):
+    for name, size in (("BLOCK", 8192), ("_SMALL_BLOCK", 512), ("_COLUMN_BYTES", 1)):
         monkeypatch.setattr(delimited, name, size)
     texts = [*(f"t{n}" for n in range(before)), "x" * 5000, "last"]
     rows = read(saved("text,label\n" + "".join(f"{text},1\n" for text in texts)))

@@ -19,6 +19,12 @@ def labelled(saved):
         (["10", "9", "1", "0"], {}, ("0", "1", "9", "10")),
         (["good", "bad"], {"classes": ("good", "bad")}, ("good", "bad")),
         (["install", ""], {"unlabelled": "negative"}, ("not install", "install")),
+        (["click", "impression"], {}, ("impression", "click")),
+        (["fraud", "legit"], {}, ("legit", "fraud")),
+        (["churned", "not_churned"], {}, ("not_churned", "churned")),
+        (["spam", "wanted"], {}, ("wanted", "spam")),
+        (["click", "install", "impression"], {"unlabelled": "negative"}, ("impression", "click", "install")),
+        (["0E-10", "1.0000000000", "1.000e+00", "0.000e+00"], {}, ("0", "1")),
     ],
 )
 def test_the_classes_are_found(labelled, labels, settings, classes):
@@ -37,6 +43,10 @@ def test_a_stray_label_is_no_class_and_is_pointed_out(labelled, caplog):
     [
         (["install", ""], {}, "--unlabelled negative"),
         (["a", "b"], {"classes": ("c", "d")}, "Check --classes"),
+        (["good", "bad"], {}, "--classes bad,good"),
+        (["1", "2"], {}, "--classes"),
+        (["click", "purchase"], {}, "--classes"),
+        (["click", "install", "purchase", ""], {"unlabelled": "negative"}, "the negative first"),
         (range(1001), {}, "Check --label-field"),
     ],
 )

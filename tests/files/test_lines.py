@@ -26,6 +26,9 @@ SAVED = {
     "crlf": CLEAN.replace("\n", "\r\n"),
     "blank lines": "\n" + CLEAN.replace("\n", "\n \n\n  "),
     "no last newline": CLEAN.rstrip(),
+    "ctrl-z": CLEAN + "\x1a",
+    "zeros": CLEAN + "\0" * 40,
+    "tombstones": CLEAN.replace("\n", "\nnull\n"),
     "capitals": CLEAN.replace('"time"', '"Time"').replace('"label": true', '"LABEL": true'),
 }
 VALUES = st.recursive(
@@ -51,6 +54,28 @@ def test_the_label_and_the_id_may_be_nested(saved):
     assert (row.id, row.label, row.event) == ("k", "1", {"meta": {"key": "k", "z": 2}})
 
 
+def test_a_named_field_may_be_in_another_letter_case(saved):
+    (row,) = read(saved('{"userID": "u", "Clicked": 1, "a": 2}\n'), id_field="userid", label_field="clicked")
+    assert (row.id, row.label, row.event) == ("u", "1", {"userid": "u", "a": 2})
+
+
+def test_the_label_is_taken_out_of_json_inside_strings(saved):
+    inner = json.dumps({"y": 1, "site": 'é"'}, indent=1)
+    path = saved(json.dumps({"body": json.dumps({"id": 7.0, "message": inner})}) + "\n")
+    (row,) = read(path, id_field="body.id", label_field="body.message.y")
+    assert (row.id, row.label, row.event) == ("7", "1", {"body": {"id": 7, "message": {"site": 'é"'}}})
+
+
+def test_nan_is_a_missing_value(saved):
+    rows = read(saved('{"id": NaN, "label": NaN}\n{"label": 1}\n'))
+    assert [(row.id, row.label, row.event) for row in rows] == [("1", None, {}), ("2", "1", {})]
+
+
+def test_a_named_label_may_be_in_capitals_on_any_line(saved):
+    rows = read(saved('{"clicked": 0}\n{"CLICKED": 1}\n'), label_field="clicked")
+    assert [(row.label, row.event) for row in rows] == [("0", {}), ("1", {})]
+
+
 def test_a_label_written_twice_is_taken_out_twice(saved):
     (row,) = read(saved('{"label": 0, "a": 1, "label": 1}\n'))
     assert (row.label, row.event) == ("1", {"a": 1})
@@ -61,6 +86,8 @@ def test_a_label_written_twice_is_taken_out_twice(saved):
     [
         (CLEAN + '\n{"id": 9, "lab', "Line 5 .* not one whole JSON object"),
         (CLEAN + "4\n", "Line 4"),
+        (CLEAN + '{"id":"a1" "label":1}\n' + CLEAN, "Line 4 .* at byte 11"),
+        (CLEAN + "{" + '"label":1,' * 99 + '"a":1}', "Line 4 .* many times"),
         ("# exported today\n" + CLEAN, "Line 1 .* exported today"),
         ('[{"label": 1}]', "jq -c"),
         (CLEAN.encode() + b'{"a": "\xe9"}', "Line 4 .* not UTF-8"),

@@ -1,4 +1,5 @@
 import gzip
+import uuid
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -10,9 +11,9 @@ from oddsmith.errors import UserError
 from oddsmith.files import open_rows, parquet
 from oddsmith.settings import Settings
 from oddsmith_core import wire
-from oddsmith_core.config import Schema
-from oddsmith_core.ragged import Ragged
-from oddsmith_core.reading import Reader
+from oddsmith_core.data.config import Schema
+from oddsmith_core.features.reader import Reader
+from oddsmith_core.kernels.ragged import Ragged
 from tests.files.reading import Row, read
 
 
@@ -41,6 +42,20 @@ def test_each_type_becomes_its_like_in_json(saved, pack):
         Row(str(2**63 - 1), 1705312800, "1", 1705312860, {**event, "mail_base64": "/w=="}),
         Row("2", 1705312800, None, 1705312860, {"tags": [], "extra": {}}),
     ]
+
+
+@pytest.mark.parametrize(
+    ("ids", "written"),
+    [
+        (pa.array([uuid.UUID(int=255).bytes, None], pa.uuid()), [str(uuid.UUID(int=255)), "2"]),
+        ([12345678901.0, 7.0], ["12345678901", "7"]),
+        (pa.array([Decimal(0), Decimal(70)], pa.decimal128(38, 10)), ["0", "70"]),
+    ],
+)
+def test_ids_come_out_as_their_owners_spell_them(saved, ids, written):
+    labels = pa.array([Decimal(0), Decimal(1)], pa.decimal128(38, 10))
+    rows = read(saved(encoded(id=ids, label=labels)))
+    assert [(row.id, row.label) for row in rows] == list(zip(written, "01", strict=True))
 
 
 def test_many_batches_read_as_one(saved, monkeypatch):

@@ -1,8 +1,10 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 from click.testing import CliRunner
 
+from bench.quality import ablation, pipeline
 from bench.quality.__main__ import main
 from bench.quality.stream import Stream
 
@@ -32,3 +34,23 @@ def test_the_table_has_us_beside_the_peers_whose_results_are_kept(saved, tmp_pat
     ours, *kept = table("--only", "us")
     assert kept == theirs
     assert [row.split(" | ")[4] for row in (ours, *kept)] == ["0.000%"] * 3
+
+
+def test_the_pipelines_inputs_for_a_row_owe_nothing_to_labels_that_come_later(saved):
+    random = np.random.default_rng(0)
+    rows = [f"s{site},{random.random()},{int(site > 2)}\n" for site in random.integers(0, 6, 400)]
+    stream = Stream.read(saved("site,price,label\n" + "".join(rows)))
+    flipped = replace(stream, labels=np.where(np.arange(400) < 300, stream.labels, 1 - stream.labels))
+    (before, log_odds), (after, _) = pipeline.inputs(stream), pipeline.inputs(flipped)
+    np.testing.assert_array_equal(before[:361], after[:361])
+    assert not np.array_equal(before[361], after[361], equal_nan=True)
+    assert ((log_odds > 0) == stream.labels)[200:].all()
+
+
+def test_the_ablation_shows_what_a_mechanism_is_worth(saved):
+    pairs = np.random.default_rng(0).integers(0, 2, (1000, 2))
+    path = saved("a,b,label\n" + "".join(f"a{a},b{b},{a ^ b}\n" for a, b in pairs), "pairs.csv")
+    arguments = [str(path), "--stream", "pairs", "--without", "crosses", "--without", "memory"]
+    output = CliRunner().invoke(ablation.main, arguments, catch_exceptions=False).stdout
+    gain, crosses, memory = map(float, output.splitlines()[-1].split("|")[2:-1])
+    assert gain > 80 and crosses < -50 and memory == 0

@@ -5,7 +5,6 @@ import uuid
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from confluent_kafka import Consumer, TopicPartition
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -15,8 +14,9 @@ from oddsmith.errors import UserError
 from oddsmith.files import Rows, open_rows
 from oddsmith.settings import Settings
 from oddsmith_core.batches import NO_LABEL
-from oddsmith_core.ragged import Ragged
-from oddsmith_core.reading import Reader
+from oddsmith_core.features.reader import Reader
+from oddsmith_core.kernels.ragged import Ragged
+from tests.service.clients import Client
 
 
 @pytest.fixture
@@ -34,15 +34,7 @@ def send(kafka, topics):
 
 
 def everything_in(kafka, topic):
-    consumer = Consumer({"bootstrap.servers": kafka.address, "group.id": topic, "enable.auto.commit": False})
-    partitions = [
-        TopicPartition(topic, p, 0) for p in consumer.list_topics(topic, 30).topics[topic].partitions
-    ]
-    count = sum(consumer.get_watermark_offsets(each, 30)[1] for each in partitions)
-    consumer.assign(partitions)
-    messages = consumer.consume(count, 30) if count else []
-    consumer.close()
-    return messages
+    return Client(kafka.address).read(topic)
 
 
 def rows_of(times, label_times, labels):
@@ -69,6 +61,23 @@ def test_events_go_without_labels_and_labels_in_the_order_known(kafka, topics, s
         {"id": "d", "label": "maybe"},
         {"id": 'a"é', "label": 1},
     ]
+
+
+@pytest.mark.kafka
+@pytest.mark.parametrize("with_events", [True, False])
+def test_labels_kept_apart_go_out_as_they_were_written(kafka, topics, send, saved, with_events):
+    events = [saved("id,time,site\na,10,x\nb,20,y\n")] * with_events
+    labels = saved(
+        '{"id": "a", "time": 30, "label": null}\n{"id": "old"}\n{"id": "a", "time": 15, "reporter": "ann"}\n',
+        "l",
+    )
+    send(*events, "--labels", labels, "--default-label", "click", "--partitions", 1)
+    assert [json.loads(each.value()) for each in everything_in(kafka, topics[1])] == [
+        {"id": "a", "label": "click", "reporter": "ann"},
+        {"id": "a", "label": None},
+        {"id": "old", "label": "click"},
+    ]
+    assert len(everything_in(kafka, topics[0])) == 2 * with_events
 
 
 @pytest.mark.kafka

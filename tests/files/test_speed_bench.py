@@ -3,8 +3,8 @@ import orjson
 import pytest
 from click.testing import CliRunner
 
-from bench.speed.commands import backtest
-from bench.speed.traffic import Traffic
+from bench.speed.commands import against_pipeline, backtest
+from bench.speed.traffic import Traffic, write_csv
 
 
 @pytest.mark.parametrize(("fields", "classes"), [(5, 2), (39, 2), (200, 20)])
@@ -38,3 +38,11 @@ def test_every_contender_learns_from_the_backtests_file():
     rate = Traffic().take(10_000).labels.mean()
     assert max(losses) < -rate * np.log(rate) - (1 - rate) * np.log(1 - rate)
     assert losses[1] == losses[2]
+
+
+def test_the_pipeline_is_timed_beside_both_gains(tmp_path):
+    pytest.importorskip("lightgbm")
+    write_csv(tmp_path / "clicks.csv", 5000)
+    arguments = [str(tmp_path), "--stream=clicks", "--rounds=1"]
+    result = CliRunner().invoke(against_pipeline, arguments, catch_exceptions=False)
+    assert all(float(row.split("|")[-2]) > 0 for row in result.output.splitlines()[-2:])

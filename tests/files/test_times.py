@@ -40,10 +40,71 @@ def times(saved):
         "Jan 15, 2024 5:30:45 AM EST",
         "Mon, 15 Jan 2024 11:30:45 +0100",
         "15/Jan/2024:10:30:45 +0000",
+        "2024-01-15 10:30:45 +0000 UTC",
+        "2024-01-15 13:30:45.000000000 +0300 +03 m=+0.0012",
+        "2024-01-15T11:30:45+01:00[Europe/Paris]",
+        "2024-01-15 11:30:45 Europe/Paris",
+        "Mon Jan 15 2024 11:30:45 GMT+0100 (Central European Standard Time)",
+        "Mon Jan 15 10:30:45 +0000 2024",
     ],
 )
 def test_each_spelling_gives_the_same_moment(times, written):
     assert times(written) == [MOMENT]
+
+
+@pytest.mark.parametrize(
+    ("written", "time_format", "meant"),
+    [
+        ("14102100", "%y%m%d%H", "2014-10-21"),
+        ("2014102107", "%Y%m%d%H", "2014-10-21 07:00"),
+        ("201410210715", "%Y%m%d%H%M", "2014-10-21 07:15"),
+        ("141021", "%y%m%d", "2014-10-21"),
+        ("45306.4375", "spreadsheet", "2024-01-15 10:30"),
+    ],
+)
+def test_digits_that_may_be_a_date_are_asked_about(times, written, time_format, meant):
+    with pytest.raises(UserError, match=f"Row 1 .* --time-format {time_format} or --time-format epoch"):
+        times(written)
+    assert times(written, "NA", time_format=time_format)[:1] == times(meant)
+    assert times(written, time_format="epoch") in ([float(written)], [float(written) / 1000])
+
+
+def test_epoch_seconds_that_spell_a_date_by_chance_are_seconds(times):
+    for seconds in (range(1705311200, 1705311260), range(1705311200, 1705311400)):
+        assert times(*seconds) == list(seconds)
+
+
+def test_a_time_that_does_not_fit_the_format_is_refused_with_its_row(times):
+    with pytest.raises(UserError, match=r"Row 2 .* '14133100', which --time-format cannot read"):
+        times("14102100", "14133100", time_format="%y%m%d%H")
+
+
+def test_label_times_need_not_be_in_the_format(saved):
+    (row,) = read(saved(f"time,label,label_time\n24011510,1,{MOMENT}\n"), time_format="%y%m%d%H")
+    assert (row.time, row.label_time) == (MOMENT - 1845, MOMENT)
+
+
+@pytest.mark.parametrize(
+    ("field", "cells", "cause"),
+    [
+        ("timestamp", range(MOMENT, MOMENT - 9, -1), "newest first"),
+        ("Zeit", [f"2024-01-{day}" for day in range(29, 19, -1)], "newest first"),
+        ("created_at", [MOMENT + n * 7 % 10 for n in range(10)], "out of order"),
+    ],
+)
+def test_rows_that_an_unnamed_time_shows_to_be_out_of_order_are_refused(saved, field, cells, cause):
+    path = saved(f"{field},label\n" + "".join(f"{cell},1\n" for cell in cells))
+    with pytest.raises(UserError, match=f"{cause}.* --time-field {field}"):
+        read(path)
+    assert read(path, ignore=(field,))[0].id == "1"
+    assert read(path, time_field=field)[0].time > 1e9
+
+
+def test_other_dates_do_not_stop_a_file(saved, caplog):
+    assert read(saved("signup_date,label\n" + "".join(f"2024-01-1{n * 7 % 10},1\n" for n in range(10))))
+    assert not caplog.text
+    assert read(saved("ts,label\n" + "".join(f"{MOMENT + (n ^ 1)},1\n" for n in range(20))))
+    assert "--time-field ts" in caplog.text
 
 
 def test_spellings_may_be_mixed(times):

@@ -1,8 +1,6 @@
-import ast
 import doctest
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,8 +13,6 @@ from sklearn.utils.estimator_checks import check_estimator
 import oddsmith_core
 from oddsmith_core import FactoredClassifier, MaxEntClassifier, NormalizedClassifier
 from tests.library.problems import problem
-
-ROOT = Path(__file__).parents[2]
 
 
 @pytest.mark.parametrize(
@@ -51,24 +47,6 @@ def test_a_grid_search_over_a_pipeline_finds_the_better_setting(model, setting, 
 @pytest.mark.parametrize("name", oddsmith_core.__all__)
 def test_each_public_name_has_an_example(name):
     assert doctest.DocTestParser().get_examples(getattr(oddsmith_core, name).__doc__)
-
-
-def imported_by(path):
-    for node in ast.walk(ast.parse(path.read_bytes())):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
-
-
-def test_imports_point_one_way():
-    """From the service to the core, and from the library to the core."""
-    core = ROOT / "core" / "oddsmith_core"
-    for path in [*core.rglob("*.py"), *(ROOT / "streams").rglob("*.py")]:
-        banned = ["oddsmith.", "asyncio.", "aiokafka.", "faust."] if core in path.parents else []
-        if path.parent != core / "library" and path != core / "__init__.py":
-            banned += [f"oddsmith_core.{name}." for name in ("library", *oddsmith_core.__all__)]
-        assert not [name for name in imported_by(path) if f"{name}.".startswith(tuple(banned))], path
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from oddsmith_core import CountSketch
+from oddsmith_core.library.count_sketch import RULES
 from oddsmith_core.library.hashing import hashes
-from oddsmith_core.sketch import RULES
 
 KEYS = [f"key {rank}" for rank in np.random.default_rng(0).zipf(1.2, 50_000)]
 COUNTS = Counter(KEYS)
@@ -115,6 +115,13 @@ def test_a_sketch_saved_with_whole_cells_means_the_same_and_merges_with_a_new_on
     new.merge(CountSketch.from_bytes(saved))
     assert old.to_bytes() == new.to_bytes()
     assert old.estimate(["a", "b"]).tolist() == [5, 70005]
+
+
+def test_a_mapping_gives_its_own_amounts_unless_others_are_given():
+    sketch = CountSketch()
+    sketch.add(Counter(z=5, y=1))
+    sketch.add({"z": 7}, 2)
+    assert sketch.estimate(["z", "y"]).tolist() == [7, 1]
 
 
 def test_amounts_stay_with_their_keys_in_a_long_list():

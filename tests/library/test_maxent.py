@@ -20,7 +20,7 @@ def optimum(X, y, l2=1.0, weights=None, **options):
     return LogisticRegression(C=1 / l2, solver="newton-cholesky", tol=1e-11, **options).fit(X, y, weights)
 
 
-@pytest.mark.parametrize("step", solver.SWEEPS)
+@pytest.mark.parametrize("step", solver.STEPS)
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("classes", [2, 4])
 def test_every_solver_reaches_the_optimum_of_logistic_regression(step, kind, classes):
@@ -68,7 +68,7 @@ def test_real_columns_need_no_scaling(load):
 
 
 @cut_short
-@pytest.mark.parametrize("step", solver.SWEEPS)
+@pytest.mark.parametrize("step", solver.STEPS)
 def test_no_sweep_raises_the_loss(step):
     X, y = problem(3, "sparse")
     losses = [
@@ -80,7 +80,7 @@ def test_no_sweep_raises_the_loss(step):
 @cut_short
 def test_on_real_values_iis_gains_more_than_the_textbook_and_acceleration_more_still():
     X, y = problem(2, "sparse")
-    losses = [objective(MaxEntClassifier(solver=s, max_iter=4).fit(X, y), X, y) for s in solver.SWEEPS]
+    losses = [objective(MaxEntClassifier(solver=s, max_iter=4).fit(X, y), X, y) for s in solver.STEPS]
     accelerated, textbook, iis = losses
     assert accelerated < iis < textbook
 
@@ -113,7 +113,7 @@ def test_repeated_entries_are_summed_and_the_input_is_left_alone():
 
 
 @cut_short
-@pytest.mark.parametrize("step", solver.SWEEPS)
+@pytest.mark.parametrize("step", solver.STEPS)
 @pytest.mark.parametrize("scale", [1e-3, 1, 1e12])
 @pytest.mark.parametrize("y", [[0, 0, 1, 1], [0, 1, 1, 2]])
 def test_separable_classes_and_idle_columns_stay_finite_with_no_prior(step, scale, y):

@@ -6,8 +6,8 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.datasets import load_breast_cancer, load_digits
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.feature_extraction.text import CountVectorizer
-from sklearn.linear_model import LinearRegression
-from sklearn.model_selection import KFold, ShuffleSplit, TimeSeriesSplit, cross_val_score
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.model_selection import GroupKFold, KFold, ShuffleSplit, TimeSeriesSplit, cross_val_score
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
@@ -112,3 +112,19 @@ def test_a_class_with_one_row_keeps_its_column():
 def test_a_wrong_setting_is_named(model, message):
     with pytest.raises((TypeError, ValueError), match=message):
         model.fit(*problem(2))
+
+
+class Witness(LogisticRegression):
+    def fit(self, X, y, names=None, categorical_feature=None):
+        self.names_, self.categorical_ = names, categorical_feature
+        return super().fit(X, y)
+
+
+@pytest.mark.parametrize("cv", [None, GroupKFold(3)])
+def test_groups_stay_in_one_fold_and_other_parameters_reach_the_estimator(cv):
+    rng = np.random.default_rng(0)
+    X, y, groups = rng.normal(size=(90, 2)), rng.integers(2, size=90), rng.integers(9, size=90)
+    model = NormalizedClassifier(Witness(), folds=3, cv=cv)
+    model.fit(X, y, groups=groups, names=groups, categorical_feature=[0])
+    assert [copy.categorical_ for copy in model.estimators_] == [[0]] * 3
+    assert sorted(group for copy in model.estimators_ for group in {*groups} - {*copy.names_}) == [*range(9)]

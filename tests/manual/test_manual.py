@@ -14,16 +14,18 @@ import pytest
 from oddsmith.cli import group
 from oddsmith.embedded.node import free_ports
 from oddsmith.settings import DECLARATIONS
+from tests.mail.filters import needs
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def follow(page, folder):
-    """Run a page's shell blocks in order, on ports that are free. Returns the record that /score answered."""
-    kafka, http = free_ports(2)
+    """Run a page's shell blocks in order, on ports that are free. Returns what they print."""
+    kafka, http, spamd, milter = free_ports(4)
     script = "\n".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL))
-    script = script.replace("9092", str(kafka)).replace("6066", str(http))
+    ports = {"9092": kafka, "6066": http, "7830": spamd, "7831": milter}
+    script = re.sub("|".join(ports), lambda port: str(ports[port[0]]), script)
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     environment = os.environ | {"PATH": path, "ODDSMITH_HTTP": f"127.0.0.1:{http}"}
     with subprocess.Popen(
@@ -39,19 +41,24 @@ def follow(page, folder):
             with suppress(ProcessLookupError):
                 os.killpg(shell.pid, signal.SIGTERM)
     assert shell.returncode == 0
-    assert (folder / "report.html").stat().st_size > 0
-    return orjson.loads(re.search(rb'\{"id":"http:.*?\}', output)[0])
+    assert "report.html" not in script or (folder / "report.html").stat().st_size > 0
+    return output
 
 
 @pytest.mark.kafka
-def test_the_walk_through_for_clicks(tmp_path):
-    assert follow("clicks.md", tmp_path)["probability"] == pytest.approx(0.3, abs=0.1)
+@pytest.mark.parametrize(("page", "leeway"), [("clicks.md", 0.06), ("conversions.md", 0.04)])
+def test_the_walk_throughs_for_ads(tmp_path, page, leeway):
+    """The moments of the retrains move the first between 0.27 and 0.3, as the hour does the second."""
+    record = re.search(rb'\{"id":"http:.*?\}', follow(page, tmp_path))[0]
+    assert orjson.loads(record)["probability"] == pytest.approx(0.3, abs=leeway)
 
 
 @pytest.mark.kafka
+@needs("spamc")
 def test_the_walk_through_for_mail(tmp_path):
-    record = follow("mail.md", tmp_path)
-    assert record["probability"] > 0.9 and record["flag"]
+    output = follow("mail.md", tmp_path)
+    assert b"X-Spam-Flag: YES" in output and b"typical of spam" in output
+    assert output.count(b"Message successfully un/learned") == 2
 
 
 def anchors(page):

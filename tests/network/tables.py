@@ -4,10 +4,10 @@ import numpy as np
 import orjson
 
 from oddsmith_core.batches import NO_LABEL
-from oddsmith_core.config import Schema
-from oddsmith_core.network import Sample
-from oddsmith_core.ragged import Ragged
-from oddsmith_core.reading import Reader
+from oddsmith_core.data.config import Schema
+from oddsmith_core.features.reader import Reader
+from oddsmith_core.importance import Sample
+from oddsmith_core.kernels.ragged import Ragged
 
 
 def rows_of(columns):

@@ -86,6 +86,12 @@ def test_a_mistake_is_named(rows, file, monkeypatch, arguments, message):
         invoke("network", *arguments)
 
 
+def test_the_network_and_the_backtest_give_a_field_one_strength(file):
+    fields = json.loads(invoke("backtest", file, "--json").stdout)["fields"]
+    assert fields[0]["field"] == MARKUP
+    assert json.loads(invoke("network", file, "--json").stdout)["strongest"] == fields
+
+
 def test_the_backtests_report_shows_the_picture(file, tmp_path):
     invoke("backtest", file, "--report", tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()

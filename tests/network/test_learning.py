@@ -3,10 +3,11 @@ import pytest
 from scipy.stats import chi2_contingency
 
 from bench.network.networks import generated, published
-from oddsmith_core.config import Schema
-from oddsmith_core.network import Sample, counting, learn
-from oddsmith_core.ragged import Ragged
-from oddsmith_core.reading import Reader
+from oddsmith_core.data.config import Schema
+from oddsmith_core.features.reader import Reader
+from oddsmith_core.importance import Sample, chi_squared, learn
+from oddsmith_core.importance.ablation import Importance, Ranking
+from oddsmith_core.kernels.ragged import Ragged
 from tests.network.tables import advised, causes_in, named, noise, pairs_in, table_of
 
 
@@ -48,6 +49,20 @@ def test_many_values_numbers_gaps_and_words_each_get_their_edge():
     }
     odds = np.exp(2 * (site % 2) + 4 * depth + 2 * gap + 2 * word - 5)
     assert causes_in(learn(table_of(columns, random.random(count) < odds / (1 + odds)))) == set(columns)
+
+
+def test_a_field_is_one_node_with_those_derived_from_it():
+    random = np.random.default_rng(0)
+    hosts, hours = random.integers(0, 4, (2, 2000))
+    columns = {
+        "page": np.array([f"https://host{host}.example/{row}" for row, host in enumerate(hosts)]),
+        "seen": np.array(
+            [f"2024-01-{1 + i % 28:02}T0{hour}:{i % 60:02}:{i % 59:02}Z" for i, hour in enumerate(hours)]
+        ),
+    }
+    network = learn(table_of(columns, random.random(2000) < 0.1 + 0.4 * (hosts == 1) + 0.4 * (hours == 2)))
+    assert {node.name for node in network.nodes} == {*columns, "label"}
+    assert causes_in(network) == set(columns)
 
 
 def test_fields_that_matter_only_together_get_their_edges():
@@ -100,6 +115,17 @@ def test_advice_names_leaks_duplicates_stand_ins_and_idle_fields():
     assert {"paid", "site"} < causes_in(network), "the leak must not hide the honest causes"
 
 
+def test_a_faint_field_that_no_other_covers_gets_no_advice_and_nor_does_one_that_helps_the_model():
+    random, count = np.random.default_rng(0), 20_000
+    strong, faint, coin = random.normal(size=(3, count))
+    labels = random.random(count) < 1 / (1 + np.exp(-strong - 0.08 * faint))
+    table = table_of({"strong": strong, "faint": faint, "coin": coin}, labels)
+    network = learn(table)
+    assert causes_in(network) == {"strong"}
+    assert [(advice.kind, advice.fields) for advice in network.advice] == [("useless", ("coin",))]
+    assert learn(table, Ranking([Importance(("coin",), 0.01, 0.001)], [])).advice == ()
+
+
 def test_a_wide_table_keeps_its_links():
     random = np.random.default_rng(0)
     columns = {f"f{place}": random.integers(0, 2, 300) for place in range(50)}
@@ -109,7 +135,7 @@ def test_a_wide_table_keeps_its_links():
 
 def test_counting_gives_pearsons_statistic():
     counts = np.random.default_rng(0).integers(1, 50, (3, 4, 5))
-    (statistic, _), _ = counting._squares(counts)
+    (statistic, _), _ = chi_squared._squares(counts)
     assert statistic == pytest.approx(sum(chi2_contingency(case).statistic for case in counts))
 
 

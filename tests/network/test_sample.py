@@ -5,9 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from oddsmith_core.network import Sample, learn
-from oddsmith_core.network.table import COMMONEST
-from oddsmith_core.ragged import Ragged
+from oddsmith_core.features.pairs import Pairs
+from oddsmith_core.importance import Sample, learn
+from oddsmith_core.importance.table import COMMONEST
+from oddsmith_core.kernels.ragged import Ragged
+from tests.core.windows import group, keys_for
 from tests.network.tables import table_of
 
 COUNT = 3000
@@ -38,6 +40,13 @@ def test_a_rare_class_keeps_all_its_rows_and_weights_restore_the_shares():
 
 def test_bytes_bound_the_sample():
     assert len(sampled(size_bytes=8 * 50).typical) == 50
+
+
+def test_a_counted_pair_is_no_field():
+    names, sample = {group(name): name for name in ("user", "ad")}, Sample()
+    keys = Pairs((tuple(names),)).added_to(keys_for(user=range(9), ad=range(9)))
+    sample.add(keys, np.zeros(9, np.int16))
+    assert [column.name for column in sample.table(names).fields] == ["user", "ad"]
 
 
 def test_long_names_that_begin_alike_stay_apart():

@@ -18,14 +18,16 @@ def test_the_live_network_is_of_the_examples_that_are_in_the_window(kafka, tmp_p
     def fields(*more):
         return {node["name"] for node in network(*more)["nodes"]}
 
-    with Service(kafka.address, tmp_path, window=600) as service:
+    with Service(kafka.address, tmp_path, partitions=1, window=600) as service:
         worker = service.start().ready()
         events, labels = clicks(0, 400)
-        service.send([event | {"retired": event["id"] % 3} for event in events], labels)
+        service.send(
+            [event | {"retired": f"https://a.example/{event['id'] % 3}"} for event in events], labels
+        )
         until(lambda: network()["rows"] == 400, explain=service.logs)
         service.send([], [{"id": number, "label": None} for number in range(100)])
         until(lambda: network()["rows"] == 300, explain=service.logs)
-        assert "retired" in fields()
+        assert fields() - fields("--ignore=retired") == {"retired"}
 
         service.send(*clicks(400, 600))
         until(lambda: fields() == {"site", "slot.w", "label"}, explain=service.logs)

@@ -2,8 +2,9 @@
 
 import json
 import time
+from contextlib import suppress
 
-from confluent_kafka import Consumer, KafkaError, Producer, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
 
 QUIET = {"log_level": 0}
@@ -26,16 +27,28 @@ class Client:
     def create(self, topic, partitions=1, **configs):
         configs = {name.replace("_", "."): str(value) for name, value in configs.items()}
         self.admin.create_topics([NewTopic(topic, partitions, config=configs)])[topic].result()
-        until(lambda: self.partitions(topic))
+        # A topic is listed before its leaders have opened their logs.
+        self.offsets(topic)
+
+    def delete(self, topic):
+        self.admin.delete_topics([topic])[topic].result()
+        until(lambda: not self.partitions(topic))
 
     def partitions(self, topic):
         found = self.admin.list_topics(timeout=30).topics.get(topic)
         return sorted(found.partitions) if found else []
 
     def offsets(self, topic, spec=OffsetSpec.earliest):
-        asked = {TopicPartition(topic, partition): spec() for partition in self.partitions(topic)}
-        answers = self.admin.list_offsets(asked)
-        return [answers[each].result().offset for each in sorted(answers, key=lambda each: each.partition)]
+        """By partition, once every leader answers."""
+
+        def ask():
+            asked = [TopicPartition(topic, partition) for partition in self.partitions(topic)]
+            with suppress(KafkaException):
+                answers = self.admin.list_offsets({each: spec() for each in asked}) if asked else {}
+                return [answers[each].result().offset for each in asked]
+            return None
+
+        return until(ask)
 
     def producer(self, **options):
         return Producer(
@@ -72,5 +85,11 @@ class Client:
         finally:
             consumer.close()
 
-    def read(self, topic):
-        return list(self.stream(topic))
+    def read(self, topic, least=0, explain=lambda: ""):
+        """All the records, once there are `least`. A commit is answered before its records can be read."""
+
+        def enough():
+            records = list(self.stream(topic))
+            return [records] if len(records) >= least else None
+
+        return until(enough, explain=explain)[0]

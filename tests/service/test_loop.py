@@ -9,8 +9,10 @@ from prometheus_client.parser import text_string_to_metric_families
 from sklearn.metrics import roc_auc_score
 
 from oddsmith import exported
+from oddsmith_core.data.feature_keys import EVERY_EVENT
 from tests.brokers import console_consumer, console_producer
-from tests.service.workers import Service, clicks, trained_on
+from tests.service.clients import until
+from tests.service.workers import Service, clicks, serving_from, trained_on
 
 pytestmark = pytest.mark.kafka
 
@@ -22,7 +24,7 @@ def running(kafka, tmp_path_factory):
     with Service(kafka.address, tmp_path_factory.mktemp("loop"), **{"pass": "tenant"}) as service:
         worker = service.start().ready()
         service.send(*clicks(0, FIRST))
-        worker.until(trained_on(FIRST))
+        worker.until(lambda status: trained_on(FIRST)(status) and serving_from(0.9 * FIRST)(status))
         yield service, worker
         worker.stop()
 
@@ -61,6 +63,15 @@ def test_counts_hold_what_was_sent_and_corrections_replace_labels(running):
     assert "3.0" in service.command("counts", "note=shoes", "--word")
 
 
+def test_an_event_that_is_sent_again_with_its_label_is_scored_twice_and_counted_once(running):
+    service, worker = running
+    before, event = worker.status()["events_scored"], {"id": "twice", "kiosk": "north"}
+    service.client.send(service.events, [event, event | {"label": 1}], partition=1)
+    worker.until(lambda status: status["events_scored"] == before + 2)
+    until(lambda: service.json("counts", "kiosk=north")["classes"]["1"] > 0.5)
+    assert service.json("counts", "kiosk=north")["seen"] == pytest.approx(1, abs=0.01)
+
+
 def test_kafkas_console_tools_work_unchanged(running):
     service, worker = running
     before, address = worker.status()["events_scored"], service.settings["brokers"]
@@ -81,7 +92,7 @@ def test_bad_records_are_dead_letters_and_the_next_is_scored(running):
     assert status["events_scored"] == before["events_scored"] + 1
     worker.until(lambda status: status["tombstones"] == 2 and status["lag"]["scorer"] == 0)
 
-    letters = {letter.key(): letter for letter in service.client.read(f"{service.name}.dead-letters")}
+    letters = {letter.key(): letter for letter in service.dead_letters(len(bad) + 2)}
     sources = {record.offset(): record for record in service.client.read(service.events) if record.key()}
     for number, value in enumerate(bad):
         letter = letters[b"k%d" % number]
@@ -90,7 +101,8 @@ def test_bad_records_are_dead_letters_and_the_next_is_scored(running):
         assert (headers["topic"], headers["partition"]) == (service.events, "1")
         assert headers["reason"].startswith("bad_json: ")
     assert b"perhaps" in dict(letters[None].headers())["reason"]
-    assert [record.key() for record in service.client.read(service.scored) if record.key()] == [b"k7"]
+    scored = service.client.read(service.scored, status["events_scored"])
+    assert [record.key() for record in scored if record.key()] == [b"k7"]
 
 
 @pytest.mark.parametrize("codec", ["gzip", "snappy", "lz4", "zstd"])
@@ -125,8 +137,7 @@ def test_a_pin_rolls_back_until_it_is_lifted(running):
     old = worker.status()["model"]
     service.send(*clicks(20_000, 1000))
     worker.until(lambda status: status["model"] > old)
-    service.command("models", "pin", old)
-    worker.until(lambda status: status["model"] == old)
+    service.pin(worker, old)
     assert score(service, worker, [{"id": "pinned", "site": "s1"}])[0]["model"] == old
     assert [model["number"] for model in service.json("models", "list") if model["live"]] == [old]
     assert "pinned" in service.command("models", "list")
@@ -147,18 +158,20 @@ def test_show_and_explain_name_the_field_that_matters(running, tmp_path):
 
 def test_an_export_scores_as_the_service_does_with_no_broker(running, tmp_path):
     service, worker = running
-    number = worker.status()["model"]
-    service.command("models", "pin", number)
-    worker.until(lambda status: status["model"] == number and not status["stale"])
+    # A second stage reads the counts, which an export holds still and which the service's events add to.
+    models = worker.until(lambda status: not status["stale"])["models"]
+    plain = next(each for each in models if each["passed"] and not each["figures"]["second_stage"])
+    number = service.pin(worker, plain["number"])
     file, events = tmp_path / "model.oddsmith", clicks(30_000, 20)[0]
     service.command("models", "export", "--out", file)
     served = score(service, worker, events)
     service.command("models", "unpin")
 
     model = exported.load(file)
-    for ours, theirs in zip(model.score(events), served, strict=True):
-        assert (ours["id"], ours["model"]) == (theirs["id"], number)
-        assert ours["probability"] == pytest.approx(theirs["probability"], abs=0.02)
+    assert model.number == number and len({record["probability"] for record in served}) > 5
+    assert model.score(events) == [pytest.approx(record, rel=1e-6) for record in served]
+    seen = exported.open_export(file).counts().lookup(int(EVERY_EVENT), model.time)["seen"]
+    assert FIRST - 1 < seen < worker.status()["events_scored"]
     with pytest.raises(ValueError, match="Event 1 cannot be scored"):
         model.score([events[0], b"[]"])
 

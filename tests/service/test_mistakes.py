@@ -51,14 +51,14 @@ def test_a_service_that_does_not_exist_is_not_created(service):
 @pytest.mark.kafka
 def test_a_full_disk_loses_nothing(service):
     full = """
-        from oddsmith.spool import Spool
-        from oddsmith_core.joining import tape
-        tape.SEGMENT_WORDS = 1024
-        put = Spool.put
+        from oddsmith.disk_archive import DiskArchive
+        from oddsmith_core.joining import event_log
+        event_log.SEGMENT_WORDS = 1024
+        put = DiskArchive.put
         def put_on_full_disk(self, number, *words):
             self._file(number).symlink_to("/dev/full")
             put(self, number, *words)
-        Spool.put = put_on_full_disk
+        DiskArchive.put = put_on_full_disk
     """
     worker = service.start(program=altered(full)).ready()
     service.send(*clicks(0, 2000))

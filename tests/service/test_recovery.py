@@ -3,6 +3,7 @@
 import json
 import signal
 import time
+from collections import Counter
 
 import pytest
 from confluent_kafka import TopicPartition
@@ -10,7 +11,7 @@ from confluent_kafka import TopicPartition
 from oddsmith_core import wire
 from oddsmith_core.batches import Examples
 from tests.service.clients import until
-from tests.service.workers import Service, altered, clicks, trained_on
+from tests.service.workers import Service, altered, clicks, settled, trained_on
 
 pytestmark = pytest.mark.kafka
 
@@ -56,13 +57,14 @@ def test_a_wiped_worker_keeps_its_waiting_events_counts_models_and_pin(kafka, tm
 def test_a_joiner_killed_amid_one_records_output_publishes_the_rest_once(kafka, tmp_path):
     small_steps = """
         import os
-        from oddsmith.service import joining, lease
-        from oddsmith_core import joiner
-        joiner.STEP, joining._TRANSACTION_BYTES = 50, 1
+        from oddsmith.service import joining
+        from oddsmith.service import lease
+        from oddsmith_core.joining import joiner
+        joiner.STEP, joining._OUTPUT_PER_INPUT = 50, 1e-9
         commit = lease.Lease.commit
-        async def die_amid_steps(self, work):
-            await commit(self, work)
-            if work.checkpoint and work.checkpoint.steps == {}:
+        async def die_amid_steps(self, work, *share):
+            await commit(self, work, *share)
+            if any(each.steps == {} for each in work.checkpoints.values()):
                 os._exit(9)
         lease.Lease.commit = die_amid_steps
     """
@@ -78,12 +80,16 @@ def test_a_joiner_killed_amid_one_records_output_publishes_the_rest_once(kafka, 
         dying = service.start(program=altered(small_steps.format(3)))
         assert dying.process.wait(600) == 9, service.logs()
         worker = service.start(program=altered(small_steps.format(None))).ready()
-        status = worker.until(trained_on(2000))
-        assert status["trainer"]["examples"] == 2000
+        worker.until(settled(2000))
         published = [
             wire.decode(each.value(), Examples) for each in service.client.read(f"{service.name}.examples")
         ]
-        assert sum(map(len, published)) == 2000
+        copies = Counter(pair for each in published for pair in zip(each.ids, each.waiting, strict=True))
+        # Each event has a preview when it comes and one with its label, and then its settled example.
+        assert Counter((waiting, count) for (_, waiting), count in copies.items()) == {
+            (True, 2): 2000,
+            (False, 1): 2000,
+        }
         counts = service.json("counts", "slot.w=300")
         wanted = sum(event["slot"]["w"] == 300 for event in events) * 0.5 ** (1 / 14)
         assert counts["seen"] == pytest.approx(wanted, abs=0.5)
@@ -112,7 +118,7 @@ def test_scoring_goes_on_when_a_worker_joins_during_a_retrain_that_never_ends(se
         import threading
         from oddsmith.service import training
         class Stuck(training.Trainer):
-            def retrain(self, number, now):
+            def retrain(self, *_):
                 print("retraining", flush=True)
                 threading.Event().wait()
         training.Trainer = Stuck
@@ -121,7 +127,7 @@ def test_scoring_goes_on_when_a_worker_joins_during_a_retrain_that_never_ends(se
     service.send(*clicks(0, 2000))
     until(lambda: "retraining" in first.log.read_text())
     second = service.start(role="scorer").ready()
-    second.until(lambda status: status["partitions"])
+    second.until(lambda status: any(each["topic"] == service.events for each in status["partitions"]))
     for partition in (0, 1):
         service.client.send(service.events, clicks(2000 + 500 * partition, 500)[0], partition=partition)
     assert sorted(record["id"] for record in service.scores(3000)) == list(range(3000))
@@ -130,7 +136,7 @@ def test_scoring_goes_on_when_a_worker_joins_during_a_retrain_that_never_ends(se
 
     trainer = service.start(role="trainer")
     assert trainer.until(trained_on(2000))["trainer"]["examples"] == 2000
-    second.until(lambda status: status["model"] == 1)
+    second.until(lambda status: status["model"])
 
 
 def test_oversized_records_and_deleted_input_do_not_stop_the_scorer(service):
@@ -138,11 +144,11 @@ def test_oversized_records_and_deleted_input_do_not_stop_the_scorer(service):
     client.create(service.events, max_message_bytes=5 << 20)
     client.create(service.scored, max_message_bytes=2000)
     client.send(service.events, [{"id": "before"}])
-    worker = service.start(role="scorer", start="latest").ready()
+    worker = service.start(role="scorer", start="latest", session_timeout="30s").ready()
     values = [b"{" + b"x" * (3 << 20), {"id": "y" * 3000}, *({"id": number} for number in range(100))]
     client.send(service.events, values)
     assert [record["id"] for record in service.scores(100)] == list(range(100))
-    huge, long = client.read(f"{service.name}.dead-letters")
+    huge, long = service.dead_letters(2)
     assert values[0].startswith(huge.value()) and len(huge.value()) > 1_000_000
     assert dict(huge.headers())["truncated"] == b"%d" % len(values[0])
     assert dict(long.headers())["reason"].startswith(b"too_large")
@@ -157,7 +163,7 @@ def test_oversized_records_and_deleted_input_do_not_stop_the_scorer(service):
     worker.process.send_signal(signal.SIGCONT)
     status = worker.until(lambda status: status["events_scored"] + status["offsets_lost"] == 107)
     assert status["offsets_lost"] >= 5
-    assert service.scores(101)[-1]["id"] == "after"
+    assert service.scores(status["events_scored"])[-1]["id"] == "after"
     assert "Raise its retention" in worker.log.read_text()
 
     for flag, message in {"--shards=3": "--shards 2", "--unlabelled=negative": "--unlabelled skip"}.items():

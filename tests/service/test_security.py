@@ -1,6 +1,12 @@
 """TLS, SASL and ACLs, against a real broker that demands all three."""
 
+import base64
+import json
 import os
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qsl, unquote_plus
 
 import pytest
 import trustme
@@ -37,7 +43,13 @@ def secured(tmp_path_factory):
         "ssl.truststore.type": "PEM",
         "ssl.truststore.location": folder / "ca.pem",
         "ssl.client.auth": "required",
-        "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
+        "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER",
+        # Kafka's own validator of unsigned tokens, which checks their scope and their expiry.
+        "oauthbearer.sasl.jaas.config": LOGIN.format(
+            "oauthbearer.OAuthBearerLoginModule",
+            ' unsecuredLoginStringClaim_sub="broker" unsecuredValidatorRequiredScope="kafka"',
+        ),
+        "oauthbearer.connections.max.reauth.ms": 3_600_000,
         "plain.sasl.jaas.config": LOGIN.format("plain.PlainLoginModule", f' user_odd="{PASSWORD}"'),
         "scram-sha-256.sasl.jaas.config": LOGIN.format("scram.ScramLoginModule", ""),
         "scram-sha-512.sasl.jaas.config": LOGIN.format("scram.ScramLoginModule", ""),
@@ -116,6 +128,69 @@ def test_the_loop_runs_over_tls_and_sasl_with_the_documented_acls_and_tells_no_s
     assert_discreet(worker.log.read_text())
 
 
+class Issuer(BaseHTTPRequestHandler):
+    """The token endpoint of an OAuth server."""
+
+    def do_POST(self):
+        form = dict(parse_qsl(self.rfile.read(int(self.headers["Content-Length"])).decode()))
+        login = base64.b64decode(self.headers["Authorization"].removeprefix("Basic ")).decode()
+        known = [*map(unquote_plus, login.split(":"))] == ["odd", PASSWORD]
+        self.send_response(200 if known and form["grant_type"] == "client_credentials" else 401)
+        self.end_headers()
+        # The first must outlast a worker's start, at which a closed connection is an error.
+        now, seconds = time.time(), 6 if self.server.tokens else 15
+        claims = {"sub": "odd", "scope": form["scope"], "iat": now - 1, "exp": now + seconds}
+        parts = (base64.urlsafe_b64encode(json.dumps(each).encode()) for each in ({"alg": "none"}, claims))
+        self.server.tokens.append("".join(f"{part.decode().rstrip('=')}." for part in parts))
+        self.wfile.write(json.dumps({"access_token": self.server.tokens[-1], "expires_in": seconds}).encode())
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def tokens(service):
+    """Those that have been issued. The service logs in with them."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), Issuer) as server:
+        server.tokens, url = [], f"http://127.0.0.1:{server.server_port}/token"
+        service.settings |= {"sasl-mechanism": "OAUTHBEARER", "sasl-token-url": url, "sasl-scope": "kafka"}
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server.tokens
+        server.shutdown()
+
+
+def test_scoring_outlasts_its_oauth_tokens(service, tokens):
+    grant(service)
+    worker = service.start(
+        role="scorer", sasl_extensions="logicalCluster=lkc-1,identityPoolId=pool-2"
+    ).ready()
+    issued = len(tokens)
+    until(lambda: len(tokens) >= issued + 2)
+    service.send(clicks(0, 500)[0])
+    assert sorted(record["id"] for record in service.scores(500)) == list(range(500))
+    worker.stop()
+    assert_discreet(worker.log.read_text())
+    assert not any(token in worker.log.read_text() for token in tokens)
+
+
+@pytest.mark.parametrize(
+    ("argument", "secret", "message"),
+    [
+        (
+            "--sasl-scope=kafka",
+            "wrong-s3cret",
+            "gave no token for the client 'odd': it answers with status 401",
+        ),
+        ("--sasl-scope=other", PASSWORD, "refused the token of 'odd'"),
+    ],
+)
+def test_a_failed_oauth_login_is_one_line(service, tokens, argument, secret, message):
+    environment = os.environ | {"ODDSMITH_SASL_PASSWORD": secret}
+    (line,) = service.command("models", "list", argument, status=2, env=environment).splitlines()
+    assert message in line
+    assert_discreet(line)
+
+
 @pytest.mark.parametrize(
     ("arguments", "environment", "message"),
     [
@@ -148,7 +223,7 @@ def test_a_missing_permission_is_named(service, kind, name, operation, words):
     grant(service, but=(kind, name.format(service.name), operation))
     service.client.create(service.events)
     service.client.send(service.events, [{"id": 1}])
-    worker = service.start(role="scorer", log_level="warning")
+    worker = service.start(role="scorer", log_level="error")
     assert worker.process.wait(120) == 2, worker.log.read_text()
     (line,) = worker.log.read_text().splitlines()
     assert f"the user 'odd' no permission for the {words.format(service.name)}" in line
@@ -158,4 +233,4 @@ def test_without_leave_to_delete_it_runs_and_says_what_will_grow(service):
     grant(service, but=("TOPIC", f"{service.name}.", "DELETE"))
     worker = service.start(role="joiner")
     worker.until(lambda status: status["ready"] and f"{service.name}.observations" in status["untrimmed"])
-    assert f"No permission to trim {service.name}.observations" in worker.log.read_text()
+    assert f"Cannot trim {service.name}.observations" in worker.log.read_text()

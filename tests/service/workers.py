@@ -33,6 +33,11 @@ def clicks(first, count):
     return events, labels
 
 
+def labelled_clicks(first, count):
+    """The same, as events that carry their labels."""
+    return [event | label for event, label in zip(*clicks(first, count), strict=True)]
+
+
 class Worker:
     def __init__(self, command, log, port, **options):
         self.log, self.port = log, port
@@ -41,6 +46,11 @@ class Worker:
 
     def get(self, path):
         with _DIRECT.open(f"http://127.0.0.1:{self.port}{path}", timeout=10) as response:
+            return response.read().decode()
+
+    def post(self, path, value):
+        url = f"http://127.0.0.1:{self.port}{path}"
+        with _DIRECT.open(url, json.dumps(value).encode(), timeout=10) as response:
             return response.read().decode()
 
     def status(self):
@@ -62,6 +72,12 @@ class Worker:
     def ready(self):
         self.until(lambda status: status["ready"], 600)  # The first may have kernels to compile.
         return self
+
+    def problem(self, kind, seconds=120):
+        """What the status says of that kind of problem, once it does."""
+        status = self.until(lambda status: any(each["kind"] == kind for each in status["problems"]), seconds)
+        assert not status["healthy"]
+        return next(each["what"] for each in status["problems"] if each["kind"] == kind)
 
     def stop(self):
         self.process.terminate()
@@ -105,18 +121,26 @@ class Service(ExitStack):
     def json(self, *arguments):
         return json.loads(self.command(*arguments, "--json"))
 
+    def pin(self, worker, number=None):
+        """Returns the model's number once the worker serves it. By default, it is the one that serves now."""
+        number = number or worker.status()["model"]
+        self.command("models", "pin", number)
+        worker.until(lambda status: status["pin"] == status["model"] == number)
+        return number
+
     def send(self, events, labels=()):
         self.client.send(self.events, events)
         self.client.send(self.labels, labels)
 
     def scores(self, count):
         """All the scored records, once there are at least `count`."""
+        return [json.loads(record.value()) for record in self.client.read(self.scored, count, self.logs)]
 
-        def enough():
-            records = self.client.read(self.scored)
-            return records if len(records) >= count else None
+    def dead_letters(self, count):
+        return self.client.read(f"{self.name}.dead-letters", count, self.logs)
 
-        return [json.loads(record.value()) for record in until(enough, explain=self.logs)]
+    def ids(self, count):
+        return sorted(record["id"] for record in self.scores(count))
 
     def logs(self):
         return "\n".join(log.read_text() for log in sorted(self.folder.glob(f"{self.name}-*.log")))
@@ -130,6 +154,19 @@ def settings_of(service):
 def trained_on(count):
     """A condition on a status: the trainer has that many examples, and a model is serving."""
     return lambda status: status["model"] and status["trainer"] and status["trainer"]["examples"] >= count
+
+
+def settled(count):
+    """A condition on a status: the trainer has that many examples, and none of them is a preview."""
+    return lambda status: (own := status["trainer"]) and (own["examples"], own["waiting"]) == (count, 0)
+
+
+def serving_from(count):
+    """A condition on a status: the model that is serving was fitted to that many examples or more."""
+    return lambda status: any(
+        each["number"] == status["model"] and each["figures"]["examples"] >= count
+        for each in status["models"]
+    )
 
 
 def altered(code):

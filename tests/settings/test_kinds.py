@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from oddsmith import kinds
+from oddsmith import setting_types
 from oddsmith.errors import UserError
-from oddsmith.kinds import Address, Window
+from oddsmith.setting_types import Address, WindowSize
 from oddsmith.settings import DECLARATIONS
 
 
@@ -17,8 +17,8 @@ from oddsmith.settings import DECLARATIONS
         ("wait", "1h 30m", 5400),
         ("wait", " 1.5d ", 129600),
         ("label_delay", "0", 0),
-        ("window", "1,000,000", Window(1_000_000, None)),
-        ("window", "7d", Window(None, 604800)),
+        ("window", "1,000,000", WindowSize(1_000_000, None)),
+        ("window", "7d", WindowSize(None, 604800)),
         ("sketch_size", "1.5 GiB", 3 << 29),
         ("sketch_size", "64mb", 64 << 20),
         ("keep_negatives", "2.5%", 0.025),
@@ -69,7 +69,7 @@ def test_a_refusal_never_repeats_a_secret(name, text):
 
 @given(st.integers(0, 10**10))
 def test_a_duration_survives_being_written(milliseconds):
-    assert kinds.DURATION.parse(kinds.duration_text(milliseconds / 1000)) == pytest.approx(
+    assert setting_types.DURATION.parse(setting_types.duration_text(milliseconds / 1000)) == pytest.approx(
         milliseconds / 1000
     )
 

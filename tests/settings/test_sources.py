@@ -8,7 +8,7 @@ import pytest
 from docs import settings_page
 from oddsmith.errors import UserError
 from oddsmith.settings import Settings, with_settings
-from oddsmith_core.config import Config, Schema
+from oddsmith_core.data.config import Config, Schema
 
 
 @click.command()

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from oddsmith.service.avro.schemas import decoder_of
 from tests.demos import call
-from tests.service.workers import Service, clicks, trained_on
+from tests.service.workers import Service, clicks, serving_from
 
 
 def record(name, **fields):
@@ -28,10 +28,14 @@ ANSWERS = {
         "schema": json.dumps(EVENT),
         "references": [{"name": "ads.Slot", "subject": "ads/slot", "version": 3}],
     },
-    "/base/subjects/ads%2Fslot/versions/3": {"schema": json.dumps(SLOT)},
+    "/base/subjects/ads%2Fslot/versions/3?deleted=true": {"schema": json.dumps(SLOT)},
     "/base/schemas/ids/2": {"schema": json.dumps(LABEL)},
     "/base/schemas/ids/3": {"schema": "message A {}", "schemaType": "PROTOBUF"},
     "/base/schemas/ids/4": {"schema": "{}", "schemaType": "JSON"},
+    "/base/schemas/ids/5": {
+        "schema": '["Gone"]',
+        "references": [{"name": "Gone", "subject": "gone", "version": 1}],
+    },
 }
 
 
@@ -98,25 +102,35 @@ def test_avro_is_learned_from_and_scored_like_json_and_an_outage_loses_nothing(k
         assert "p%40ss" not in page + json.dumps(status)
 
         registry.failing = None
-        assert worker.until(trained_on(2000))["registry_trouble"] is None
+        assert worker.until(serving_from(1800))["registry_trouble"] is None
         registry.asked.clear()
         event = {"id": 7, "site": "s9", "slot": {"w": 300}}
         good = framed(1, avro(EVENT, event))
-        bad = [good[:-2], good + b"more", framed(99, b"x"), framed(3, b"x"), b"\0"]
+        bad = [good[:-2], good + b"more", framed(99, b"x"), framed(3, b"x"), b"\0", framed(5, b"x")]
         service.send([*bad, None, good, event, framed(4, json.dumps(event).encode())], [framed(2, b"\xff")])
         first, *others = service.scores(2003)[2000:]
         assert first["probability"] > 0.6
         assert [each["probability"] for each in others] == pytest.approx([first["probability"]] * 2, 0.05)
 
-        worker.until(lambda status: status["dead_letters"] == {"bad_avro": 5, "bad_json": 1})
-        letters = service.client.read(f"{service.name}.dead-letters")
+        worker.until(lambda status: status["dead_letters"] == {"bad_avro": 6, "bad_json": 1})
+        letters = service.dead_letters(7)
         reasons = {letter.value(): dict(letter.headers())["reason"].decode() for letter in letters}
         assert set(reasons) == {*bad, framed(2, b"\xff")}
         assert reasons[bad[2]] == "bad_avro: the registry has no schema 99"
+        assert "has no subjects/gone/versions/1" in reasons[bad[5]]
         assert "PROTOBUF" in reasons[bad[3]]
         assert "/base/schemas/ids/1" not in registry.asked
         assert "p@ss" not in service.logs()
         assert "p%40ss" not in service.logs()
+
+
+def test_a_decimal_past_the_limit_is_refused():
+    decode = decoder_of(
+        1, [json.dumps({"type": "bytes", "logicalType": "decimal", "precision": 200, "scale": 1})]
+    )
+    assert decode(avro("bytes", b"\xff" * 64)) == b"-0.1"
+    with pytest.raises(ValueError, match="does not fit"):
+        decode(avro("bytes", b"\x7f" * 65))
 
 
 def test_every_type_of_avro_becomes_json():
@@ -135,6 +149,19 @@ def test_every_type_of_avro_becomes_json():
         b'{"price":1.40,"time":"2024-01-02T00:00:00+00:00","mail_base64":"/2E=","kind":"B",'
         b'"tags":["x",null],"more":{"a":0.5,"b":null}}'
     )
+
+
+@pytest.mark.parametrize(
+    ("schema", "data", "text"),
+    [
+        (["null", "ads.Slot"], b"\2\6", b'{"w":3}'),
+        ("ads.Slot", b"\6", b'{"w":3}'),
+        (record("A") | {"fields": [{"name": "a", "type": "string", "default": None}]}, b"\2x", b'{"a":"x"}'),
+        (record("A", id=["null", {"type": "string", "logicalType": "uuid"}]), b"\2\0", b'{"id":""}'),
+    ],
+)
+def test_what_registries_accept_and_a_strict_parser_would_not_is_read(schema, data, text):
+    assert decoder_of(1, [json.dumps(SLOT), json.dumps(schema)])(data) == text
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from oddsmith.errors import UserError
 from oddsmith.service.http.scores import BODY_BYTES, MOST_EVENTS
 from tests.demos import answer, call, samples
 from tests.service.clients import until
-from tests.service.workers import Service, clicks, trained_on
+from tests.service.workers import Service, clicks, serving_from, trained_on
 
 TOKEN = "sésame:0pen"
 
@@ -24,9 +24,9 @@ def service(kafka, tmp_path_factory):
     with Service(kafka.address, tmp_path_factory.mktemp("http"), partitions=1, shards=1) as service:
         service.worker = service.start(**{"pass": "tenant"})
         service.send(*clicks(0, 3000))
-        service.worker.until(trained_on(3000))
-        service.command("models", "pin", service.worker.status()["model"])
-        service.worker.until(lambda status: status["pin"] == status["model"] and not status["stale"])
+        service.worker.until(lambda status: trained_on(3000)(status) and serving_from(2700)(status))
+        service.worker.until(lambda status: not status["stale"])
+        service.pin(service.worker)
         service.url = f"http://127.0.0.1:{service.worker.port}"
         yield service
 
@@ -158,13 +158,8 @@ def test_a_token_guards_everything_but_health_and_metrics(service):
 @pytest.mark.kafka
 def test_a_process_with_one_role_shows_only_its_own_part(service):
     worker = service.start(role="joiner", **{"pass": "tenant"}).ready()
-    worker.until(lambda status: status["uptime"] > 1)
     page, metrics = worker.get("/"), samples(worker.get("/metrics"))
-    assert ("Labels joined" in page, "Events scored" in page, 'label="Traffic"' in page) == (
-        True,
-        False,
-        True,
-    )
+    assert ("Labels joined" in page, "Events a second" in page) == (True, False)
     assert [key for key in metrics if key[0] == "oddsmith_lag_records"] == [
         ("oddsmith_lag_records", "joiner")
     ]

@@ -4,7 +4,7 @@ from pathlib import Path
 from docs import metrics_page
 from oddsmith.service.avro.records import REJECTION_KIND
 from oddsmith.service.watch.metrics import METRICS
-from oddsmith_core.reading import REJECTION_KINDS
+from oddsmith_core.features.reader import REJECTION_KINDS
 
 DOCS = Path(__file__).parents[2] / "docs"
 

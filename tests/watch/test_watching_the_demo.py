@@ -1,7 +1,6 @@
 """A real Prometheus and a real browser, pointed at one demo."""
 
 import json
-import os
 import re
 import shutil
 import subprocess
@@ -28,7 +27,8 @@ def needs(program):
 
 @pytest.fixture(scope="module")
 def judged(endless_demo):
-    endless_demo.until(lambda status: status["quality"]["observed"] > 300 and len(status["models"]) > 2)
+    """Over 3,000 clicks the first, poor models weigh little, and the gain is many standard errors."""
+    endless_demo.until(lambda status: status["quality"]["observed"] > 3000 and len(status["models"]) > 2)
     return endless_demo
 
 
@@ -54,17 +54,6 @@ def prometheus(endless_demo, tmp_path_factory):
             process.kill()
 
 
-def browse(url, folder):
-    flags = ["--headless", "--disable-gpu", "--no-first-run", "--disable-background-networking"]
-    flags += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--enable-logging=stderr"]
-    flags += ["--no-sandbox"] * (os.geteuid() == 0)
-    command = ["chromium", *flags, f"--user-data-dir={folder}", "--dump-dom", url]
-    done = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=120)
-    # The page's policy forbids loading anything, and the browser would report an attempt.
-    assert "CONSOLE" not in done.stderr
-    return done.stdout
-
-
 @needs("prometheus")
 def test_every_query_of_the_dashboard_returns_data(prometheus, judged):
     panels = json.loads((DEPLOY / "grafana/dashboards/oddsmith.json").read_text())["panels"]
@@ -88,7 +77,7 @@ def test_the_rules_run_on_real_metrics_and_a_sound_service_raises_no_alert(prome
 
     rules = until(evaluated)
     named = {name for rule in rules for name in re.findall(r"(?<!:)\boddsmith_\w+", rule["query"])}
-    assert named <= {metric.name for metric in METRICS}
+    assert named <= {"oddsmith_process_start_time_seconds", *(metric.name for metric in METRICS)}
     assert [rule["name"] for rule in rules if rule.get("state") == "firing"] == []
 
 
@@ -108,31 +97,29 @@ def test_live_quality_shows_that_the_service_beats_the_base_rate(judged):
     assert found["oddsmith_label_delay_seconds_count",] == found["oddsmith_labels_total", "joined"]
 
 
-@needs("chromium")
-def test_a_browser_shows_health_plots_and_models(judged, tmp_path):
-    judged.until(lambda status: status["healthy"])
-    page = browse(judged.url, tmp_path)
-    assert "<title>Healthy: oddsmith</title>" in page
-    assert {"Traffic", "Reliability", "Loss over time"} <= set(re.findall(r'<svg [^>]*label="(.*?)"', page))
-    assert len(re.findall("<circle", page)) > 8
-    assert "<td>live</td>" in page
-    assert f"oddsmith network --brokers {judged.brokers}" in page
-    assert not re.search(r"\b(nan|inf|None)\b|<script|src=", page)
+def test_a_browser_shows_health_plots_and_models(judged, tab):
+    tab.goto(judged.url)
+    until(lambda: tab.title() == "Healthy: oddsmith", explain=lambda: tab.inner_text("#problems"))
+    assert {"Traffic", "Reliability", "Loss over time"} <= set(
+        re.findall(r'<svg [^>]*label="(.*?)"', tab.content())
+    )
+    assert tab.locator("circle").count() > 8
+    assert tab.locator("#models tr.live").count() == 1
+    assert f"oddsmith network --brokers {judged.brokers}" in tab.inner_text("#fields")
+    assert not re.search(r"\b(nan|inf|None)\b", tab.inner_html("main"))
 
 
-@needs("chromium")
-def test_a_browser_shows_what_is_wrong_and_keeps_a_fields_name_as_text(judged, tmp_path):
+def test_a_browser_shows_what_is_wrong_and_keeps_a_fields_name_as_text(judged, tab):
     client, field = Client(judged.brokers), "<script>alert(1)</script>"
     client.send("events", [b"not json"] * 5000)
     client.send("events", [{"id": n, field: n % 2, "label": n % 2} for n in range(20_000)])
     judged.until(lambda status: status["dead_letters"].get("bad_json") == 5000)
-    until(lambda: "alert(1)" in call(judged.url).text)
-    page = browse(judged.url, tmp_path)
-    assert "<title>Needs attention: oddsmith</title>" in page
-    assert "The commonest reason is bad_json" in page
-    assert "oddsmith.dead-letters" in page
-    assert "&lt;script&gt;alert(1)" in page
-    assert "<script" not in page
+    until(lambda: tab.goto(judged.url) and "alert(1)" in tab.inner_text("main"))
+    assert tab.title() == "Needs attention: oddsmith"
+    assert "The commonest reason is bad_json" in tab.inner_text("#problems")
+    assert "oddsmith.dead-letters" in tab.inner_text("#problems")
+    assert field in tab.inner_text("main")
+    assert tab.locator("main script").count() == 0
 
 
 def test_not_even_killing_the_demo_leaves_a_process_behind(endless_demo):

@@ -1,4 +1,4 @@
-"""What each character is to the word cutter, and the character that it counts as."""
+"""Each character's class for the tokeniser in `words`, and its folded form."""
 
 import unicodedata
 from functools import cache
@@ -7,8 +7,8 @@ from itertools import chain
 import numpy as np
 
 SPACE, PUNCTUATION, SYMBOL, UNSPACED, INVISIBLE, DIGIT, SMALL, CAPITAL = range(8)
-"""Sorts. An `UNSPACED` character is from a script that does not part its words with spaces."""
-SORT_SHIFT = 24
+"""Character classes. An `UNSPACED` character is from a script that does not part its words with spaces."""
+CLASS_SHIFT = 24
 CHARACTERS = 0x20000
 """Beyond the table lie rare ideographs."""
 
@@ -23,25 +23,25 @@ _UNSPACED = (
     (0xF900, 0xFB00),
 )
 _EMOJI = slice(0x1F000, 0x1FB00)
-_SORTS = {"Z": SPACE, "C": SPACE, "P": PUNCTUATION, "S": SYMBOL, "N": DIGIT, "Cf": INVISIBLE, "Lu": CAPITAL}
+_CLASSES = {"Z": SPACE, "C": SPACE, "P": PUNCTUATION, "S": SYMBOL, "N": DIGIT, "Cf": INVISIBLE, "Lu": CAPITAL}
 
 
 @cache
 def alphabet() -> np.ndarray:
-    """int32, by code point: the folded code point, with the sort above it.
+    """int32, by code point: the folded code point, with its class in the bits above.
 
     Folding removes letter case, and also the full-width, circled and mathematical disguises of a letter.
     """
     codes = np.arange(CHARACTERS, dtype=np.int32)
-    sorts = np.full(CHARACTERS, SMALL, np.int32)
-    sorts[_EMOJI] = SYMBOL
+    classes = np.full(CHARACTERS, SMALL, np.int32)
+    classes[_EMOJI] = SYMBOL
     for code in chain(range(0x3100), range(0xFB00, 0x10000), range(0x1D400, 0x1D800)):
         plain = unicodedata.normalize("NFKC", chr(code))
         plain = plain if len(plain) == 1 else chr(code)
         category = unicodedata.category(plain)
-        sorts[code] = _SORTS.get(category, _SORTS.get(category[0], SMALL))
+        classes[code] = _CLASSES.get(category, _CLASSES.get(category[0], SMALL))
         codes[code] = ord(plain.casefold() if len(plain.casefold()) == 1 else plain.lower()[0])
     for first, last in _UNSPACED:
-        sorts[(codes >= first) & (codes < last)] = UNSPACED
-    sorts[0xFE00:0xFE10] = INVISIBLE  # variation selectors
-    return codes | sorts << SORT_SHIFT
+        classes[(codes >= first) & (codes < last)] = UNSPACED
+    classes[0xFE00:0xFE10] = INVISIBLE  # variation selectors
+    return codes | classes << CLASS_SHIFT

@@ -4,23 +4,26 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from oddsmith_core.data.feature_keys import SIZE, VALUE, make_key
 from oddsmith_core.features import limits
 from oddsmith_core.features.alphabet import alphabet
-from oddsmith_core.features.memory import byte, helper
 from oddsmith_core.features.murmur import murmur
 from oddsmith_core.features.numbers import is_number, read_number, size_of
 from oddsmith_core.features.tokens import cut_links, cut_tags, cut_tokens, pattern_of
 from oddsmith_core.features.words import ITSELF, LENGTH, SHAPE, STEM, cut_words, emit, emit_word, has_words
-from oddsmith_core.jit import bare_kernel
-from oddsmith_core.keys import SIZE, VALUE, make_key, mix
-from oddsmith_core.ragged import Ragged
+from oddsmith_core.kernels.bytes import byte, helper
+from oddsmith_core.kernels.jit import bare_kernel
+from oddsmith_core.kernels.mixing import mix
+from oddsmith_core.kernels.ragged import Ragged
 
 U = np.uint64
 FIELD, CUT, START, END = range(CELL_COLUMNS := 4)
 
 STRING, NUMBER = range(1, 3)
 """Cuts for a JSON value."""
-WORDS, TOKENS, LINKS, TAGS, PATTERN, PHRASES = range(3, 9)
+CATEGORY, QUANTITY, SKIPPED = range(3, 6)
+"""Cuts that give only the value itself, only a number's size, and nothing."""
+WORDS, TOKENS, LINKS, TAGS, PATTERN, PHRASES = range(6, 12)
 """Cuts for the pieces of a message: see `words` and `tokens`. Phrases are lines, each kept whole."""
 _NEWLINE = ord("\n")
 
@@ -44,7 +47,7 @@ class Cells:
         keys = self._cut(spans).values
         spans = spans[: len(keys)]
         spans[:, 2] = np.maximum.accumulate(spans[:, 2])  # a cell is noted at its first key
-        text = self.text.tobytes()
+        text = self.text.data
         firsts = np.sort(np.unique(keys, return_index=True)[1])
         found = zip(keys[firsts].tolist(), spans[firsts].tolist(), strict=True)
         return {key: (cell, _worded(text[start:end], aspect)) for key, (start, end, cell, aspect) in found}
@@ -60,10 +63,10 @@ class Cells:
             keys = np.concatenate([keys, np.empty_like(keys)])
 
 
-def _worded(span: bytes, aspect: int) -> str:
+def _worded(span: memoryview, aspect: int) -> str:
     if aspect == LENGTH:
         return f"(about {len(span)} bytes long)"
-    text = span.decode(errors="replace")
+    text = str(span, "utf-8", "replace")
     return f"(shaped like {text})" if aspect == SHAPE else f"{text}…" if aspect == STEM else text
 
 
@@ -87,9 +90,9 @@ def _cut(
 ) -> int:
     """Cut events from `event` on while `keys` has room for one more. Returns the first that is left."""
     while event < len(starts) - 1 and starts[event] + limits.FEATURES <= len(keys):
-        room = keys[starts[event] : starts[event] + limits.FEATURES]
+        output = keys[starts[event] : starts[event] + limits.FEATURES]
         cells = table[cell_starts[event] : cell_starts[event + 1]]
-        starts[event + 1] = starts[event] + cut_event(text, cells, letters, room, spans)
+        starts[event + 1] = starts[event] + cut_event(text, cells, letters, output, spans)
         event += 1
     return event
 
@@ -104,24 +107,29 @@ def cut_event(
         if count < len(spans):
             spans[count, 2] = i
         before = count
-        if cut > NUMBER:
-            room = keys[: _room(len(keys), before, count, len(cells) - i)]
-            count = _cut_piece(text, start, end, field, cut, letters, room, spans, count)
+        if cut == SKIPPED:
+            continue
+        if cut > SKIPPED:
+            output = keys[: _text_limit(len(keys), before, count, len(cells) - i)]
+            count = _cut_piece(text, start, end, field, cut, letters, output, spans, count)
             continue
         numeric = cut == NUMBER or is_number(text, start, end)
-        fingerprint, value = read_number(text, start, end, cut == STRING) if numeric else (U(0), np.nan)
-        hashed = mix(fingerprint ^ field) if fingerprint else murmur(text, start, end, field)
-        count = emit(keys, spans, count, make_key(field, np.int64(VALUE), hashed), start, end)
+        fingerprint, value = read_number(text, start, end, cut != NUMBER) if numeric else (U(0), np.nan)
+        if cut != QUANTITY:
+            hashed = mix(fingerprint ^ field) if fingerprint else murmur(text, start, end, field)
+            count = emit(keys, spans, count, make_key(field, np.int64(VALUE), hashed), start, end)
+        if cut == CATEGORY:
+            continue
         if not np.isnan(value):
             count = emit(keys, spans, count, make_key(field, np.int64(SIZE), size_of(value)), start, end)
-        elif has_words(text, start, end, letters):
-            room = keys[: _room(len(keys), before, count, len(cells) - i)]
-            count = cut_words(text, start, end, field, letters, room, spans, count)
+        elif cut != QUANTITY and has_words(text, start, end, letters):
+            output = keys[: _text_limit(len(keys), before, count, len(cells) - i)]
+            count = cut_words(text, start, end, field, letters, output, spans, count)
     return count
 
 
 @helper
-def _room(keys: int, before: int, count: int, cells: int) -> int:
+def _text_limit(keys: int, before: int, count: int, cells: int) -> int:
     """Where the keys of one text must end. Room is kept for the value and the size of each cell left."""
     return max(count, min(before + limits.TEXT_FEATURES, keys - 2 * cells))
 

@@ -3,14 +3,16 @@
 from typing import Any
 
 import numpy as np
-from numba.cpython.unsafe import numbers
+from llvmlite import ir
+from numba import types
 
-from oddsmith_core.features.memory import FIRST_BYTES, WIDTH, all_of, byte, first_of, helper, load, within
-from oddsmith_core.keys import SIZE_ZERO, mix
+from oddsmith_core.data.feature_keys import DIGIT_BITS, SIZE_ZERO, STEP_BITS
+from oddsmith_core.kernels.bytes import FIRST_BYTES, WIDTH, all_of, byte, first_of, helper, load, within
+from oddsmith_core.kernels.jit import intrinsic
+from oddsmith_core.kernels.mixing import mix
 
 U = np.uint64
 MINUS, PLUS, POINT, ZERO, NINE, LETTER_E, CAPITAL_E = b"-+.09eE"
-_leading_zeros: Any = numbers.leading_zeros
 
 SMALLEST_SIZE = 2.0**-16
 """Anything nearer to zero, but not zero, is one step from it. So 1 is 65 steps from zero."""
@@ -23,18 +25,46 @@ _MOST_POWER = 400
 _POWERS = 10.0 ** np.arange(309)
 
 
+@intrinsic
+def _leading_zeros(_: Any, bits: Any) -> Any:
+    return types.int64(types.uint64), lambda _, builder, __, args: builder.ctlz(args[0], ir.IntType(1)(0))
+
+
 @helper
 def is_digit(code: int) -> bool:
     return bool(U(code - ZERO) < U(10))
 
 
 @helper
-def _after_digits(text: np.ndarray, at: int, end: int) -> int:
+def after_digits(text: np.ndarray, at: int, end: int) -> int:
     digits = WIDTH
     while digits == WIDTH:
         digits = min(first_of(~within(text, at, ZERO, NINE)), end - at)
         at += digits
     return at
+
+
+@helper
+def read_digits(text: np.ndarray, start: int, end: int) -> int:
+    """The number that a few digits spell, or -1 if one is no digit."""
+    number = 0
+    for at in range(start, end):
+        if not is_digit(byte(text, at)):
+            return -1
+        number = 10 * number + byte(text, at) - ZERO
+    return number
+
+
+@helper
+def write_digits(written: np.ndarray, at: int, number: int) -> int:
+    """Returns where the digits end."""
+    count, rest = 1, U(number)
+    while rest >= U(10):
+        count, rest = count + 1, rest // U(10)
+    rest = U(number)
+    for i in range(count):
+        written[at + count - 1 - i], rest = U(ZERO) + rest % U(10), rest // U(10)
+    return at + count
 
 
 @helper
@@ -51,15 +81,15 @@ def is_number(text: np.ndarray, start: int, end: int) -> bool:
 def number_end(text: np.ndarray, at: int, end: int) -> int:
     """Where the JSON number that starts at `at` ends, or -1 if there is none."""
     first = at + (byte(text, at) == MINUS)
-    at = _after_digits(text, first, end)
+    at = after_digits(text, first, end)
     if at == first or (at > first + 1 and byte(text, first) == ZERO):
         return -1
     if at < end and byte(text, at) == POINT:
         first = at + 1
-        at = _after_digits(text, first, end)
+        at = after_digits(text, first, end)
     if first < at < end and byte(text, at) | 0x20 == LETTER_E:
         first = at + 1 + (byte(text, at + 1) == MINUS or byte(text, at + 1) == PLUS)
-        at = _after_digits(text, first, end)
+        at = after_digits(text, first, end)
     return at if at > first else -1
 
 
@@ -120,7 +150,7 @@ def _read_short(bits: np.uint64, length: int, whole: int, negative: bool) -> tup
     """`read_number` with no loop, for eight bytes at most: `whole` digits, and maybe a point and more."""
     bits = (bits & FIRST_BYTES[U(length)]) & U(0x0F0F0F0F0F0F0F0F)
     bits = bits & FIRST_BYTES[U(whole)] | bits >> U(8) & ~FIRST_BYTES[U(whole)]
-    unused = np.int64(_leading_zeros(bits | U(1))) >> 3  # The zeros that end the number are among these.
+    unused = _leading_zeros(bits | U(1)) >> 3  # The zeros that end the number are among these.
     bits <<= U(8 * unused)
     # Neighbours are summed: digits to pairs, to fours, and to all eight.
     bits = (bits * U(10) + (bits >> U(8))) & U(0x00FF00FF00FF00FF)
@@ -135,7 +165,8 @@ def _read_short(bits: np.uint64, length: int, whole: int, negative: bool) -> tup
 
 @helper
 def size_of(value: float) -> np.uint64:
-    """`SIZE_ZERO`, plus or minus four steps for each doubling."""
+    """`SIZE_ZERO`, plus or minus four steps for each doubling, below the number's next digits."""
     bits = np.float64(min(max(abs(value), SMALLEST_SIZE), _LARGEST_SIZE)).view(np.int64)
     steps = (bits >> 50) - _SMALLEST_STEP + 1  # a float's exponent and its first two binary places
-    return U(SIZE_ZERO + steps * ((value > 0) - (value < 0)))
+    digits = bits >> 50 - DIGIT_BITS & (1 << DIGIT_BITS) - 1
+    return U(digits << STEP_BITS | SIZE_ZERO + steps * ((value > 0) - (value < 0)))

@@ -9,12 +9,12 @@ from collections.abc import Sequence
 import numpy as np
 import orjson
 
+from oddsmith_core.data.feature_keys import field_hash
 from oddsmith_core.features import limits
-from oddsmith_core.features.memory import byte, copy, helper, load, padded, store
 from oddsmith_core.features.strings import BACKSLASH, MOST_ESCAPED, QUOTE, write_string
-from oddsmith_core.jit import kernel
-from oddsmith_core.keys import field_hash
-from oddsmith_core.ragged import Ragged
+from oddsmith_core.kernels.bytes import byte, copy, helper, load, padded, store
+from oddsmith_core.kernels.jit import kernel
+from oddsmith_core.kernels.ragged import Ragged
 
 U = np.uint64
 _LONG = 127
@@ -32,8 +32,9 @@ class Header:
 
     def __init__(self, names: Sequence[str], nested: bool = False) -> None:
         self.fields = np.array([field_hash(name) for name in names], U).view(np.int64)
-        longest = max(len(name.encode()) for name in names)
-        self.readable = not nested and len(names) <= limits.VALUES and longest <= limits.NAME_BYTES
+        self.names = Ragged.from_bytes([name.encode() for name in names])
+        longest = self.names.lengths.max()
+        self.readable = not nested and len(names) <= limits.VALUES and bool(longest <= limits.NAME_BYTES)
         """Each cell is one value, in UTF-8 and within a record's limits. If not, rows are read as JSON."""
         openers = Ragged.from_bytes([b",%b:" % orjson.dumps(name) for name in names])
         self._starts, self._openers = openers.starts, padded(openers.values)

@@ -2,21 +2,20 @@
 
 import numpy as np
 
+from oddsmith_core.data.feature_keys import group_of
 from oddsmith_core.features import limits
-from oddsmith_core.features.memory import helper
-from oddsmith_core.jit import kernel
-from oddsmith_core.keys import group_of
-from oddsmith_core.ragged import Ragged
+from oddsmith_core.kernels.bytes import helper
+from oddsmith_core.kernels.interning import FREE, clear, intern
+from oddsmith_core.kernels.jit import kernel
+from oddsmith_core.kernels.ragged import Ragged
 
 U = np.uint64
-_SPREAD = U(0x9E3779B97F4A7C15)
 _STAMPS = 1 << 14
-_FREE = 2**32 - 1
 
 
-def tidy(rows: Ragged) -> Ragged:
+def distinct_by_group(rows: Ragged) -> Ragged:
     """Drop each row's repeats and put the keys of a group side by side. Reuses the memory of `rows`."""
-    _tidy(rows.starts, rows.values)
+    _distinct_by_group(rows.starts, rows.values)
     return Ragged(rows.starts, rows.values[: rows.starts[-1]])
 
 
@@ -32,38 +31,32 @@ class SeenGroups:
     """The first `limits.NAMES` groups that were met."""
 
     def __init__(self) -> None:
-        self._table = np.full(4 * limits.NAMES, -1, np.int32)
-        self._room = limits.NAMES
+        self._places = np.full(4 * limits.NAMES, FREE, np.uint32)
+        self._groups, self._count = np.zeros(limits.NAMES, U), 0
 
     def admit(self, rows: Ragged) -> list[tuple[int, int]]:
         """The row and the group of each first meeting."""
-        found = np.empty((self._room, 2), np.int64)
-        count = _admit(rows.values, self._table, found) if self._room else 0
-        self._room -= count
-        return [
-            (int(rows.starts.searchsorted(at, "right")) - 1, group) for at, group in found[:count].tolist()
-        ]
+        before, firsts = self._count, np.empty(limits.NAMES, np.int64)
+        self._count = _admit(rows.values, self._places, self._groups, before, firsts)
+        if self._count == before:
+            return []
+        row_indices = rows.starts.searchsorted(firsts[before : self._count], "right") - 1
+        return list(zip(row_indices.tolist(), self._groups[before : self._count].tolist(), strict=True))
 
 
 @kernel
-def _admit(keys: np.ndarray, table: np.ndarray, found: np.ndarray) -> int:
-    count, mask = 0, U(len(table) - 1)
+def _admit(keys: np.ndarray, places: np.ndarray, groups: np.ndarray, count: int, firsts: np.ndarray) -> int:
+    """Returns the new count of `groups`, and notes in `firsts` where each new one was met."""
     for i in range(len(keys)):
-        group = group_of(keys[i])
-        place = U(group) & mask
-        while table[place] != group:
-            if table[place] >= 0:
-                place = place + U(1) & mask
-            elif count == len(found):
-                return count
-            else:
-                table[place], found[count, 0], found[count, 1] = group, i, group
-                count += 1
+        if count == len(groups):
+            break
+        if intern(places, U(len(places) - 1), groups, count, U(group_of(keys[i]))) == count:
+            firsts[count], count = i, count + 1
     return count
 
 
 @kernel
-def _tidy(starts: np.ndarray, keys: np.ndarray) -> None:
+def _distinct_by_group(starts: np.ndarray, keys: np.ndarray) -> None:
     longest = start = 0
     for row in range(1, len(starts)):
         longest = max(longest, starts[row] - starts[row - 1])
@@ -105,46 +98,22 @@ def _regroup(
         count += intern(places, mask, distinct, count, key) == count
     mask = clear(places, count)
     # Keys come in runs of one group, and each run is dealt with as a whole.
-    kinds = first = 0
+    group_count = first = 0
     while first < count:
         group, last = group_of(distinct[U(first)]), first + 1
         while last < count and group_of(distinct[U(last)]) == group:
             last += 1
-        begins[kinds] = 0
-        kind = intern(places, mask, groups, kinds, U(group))
-        kinds += kind == kinds
-        begins[kind] += last - first
-        runs[first, 0], runs[first, 1], first = kind, last, last
-    for kind in range(kinds):
-        begins[kind], first = count - first, first - begins[kind]
+        begins[group_count] = 0
+        number = intern(places, mask, groups, group_count, U(group))
+        group_count += number == group_count
+        begins[number] += last - first
+        runs[first, 0], runs[first, 1], first = number, last, last
+    for number in range(group_count):
+        begins[number], first = count - first, first - begins[number]
     while first < count:
-        kind, last = runs[first, 0], runs[first, 1]
-        shift = begins[kind] - first
+        number, last = runs[first, 0], runs[first, 1]
+        shift = begins[number] - first
         for i in range(first, last):
             target[U(shift + i)] = distinct[U(i)]
-        begins[kind], first = shift + last, last
+        begins[number], first = shift + last, last
     return count
-
-
-@helper
-def clear(places: np.ndarray, count: int) -> np.uint64:
-    size = 8
-    while size < 4 * count:
-        size *= 2
-    for i in range(size):
-        places[i] = _FREE
-    return U(size - 1)
-
-
-@helper
-def intern(places: np.ndarray, mask: np.uint64, items: np.ndarray, count: int, item: np.uint64) -> int:
-    """The index of an item among the first `count`. A new one is added as number `count`."""
-    place = item * _SPREAD >> U(40) & mask
-    # A free place leads to the item itself. So nothing branches on whether it is new, which is a toss-up.
-    items[U(count)] = item
-    while True:
-        index = min(int(places[place]), count)
-        if items[U(index)] == item:
-            places[place] = index
-            return index
-        place = place + U(1) & mask

@@ -2,18 +2,19 @@
 
 import numpy as np
 
-from oddsmith_core.features.memory import WIDTH, byte, copy, first_of, helper, within
+from oddsmith_core.kernels.bytes import WIDTH, byte, copy, first_of, helper, within
 
 QUOTE, BACKSLASH = b'"\\'
 MOST_ESCAPED = len(rb"\u0000")
 """The most bytes that `write_string` makes of one."""
 _CONTROLS = np.frombuffer(b"".join(rb"\u%04x" % code for code in range(0x20)) + bytes(WIDTH), np.uint8)
 _LETTER_U = ord("u")
+_REPLACEMENT, _REPLACEMENT_ESCAPE = 0xFFFD, np.frombuffer(rb"\ufffd", np.uint8)
 
 _ESCAPES = np.zeros(256, np.uint8)
 _ESCAPES[list(b'"\\/bfnrt')] = list(b'"\\/\b\f\n\r\t')
-_HEX = np.full(256, -1, np.int8)
-_HEX[list(b"0123456789abcdefABCDEF")] = [*range(16), *range(10, 16)]
+HEX = np.full(256, -1, np.int8)
+HEX[list(b"0123456789abcdefABCDEF")] = [*range(16), *range(10, 16)]
 
 
 @helper
@@ -46,7 +47,7 @@ def _code_unit(text: np.ndarray, at: int) -> int:
         return -1
     unit = 0
     for i in range(2, 6):
-        unit = unit << 4 | _HEX[byte(text, at + i)]
+        unit = unit << 4 | HEX[byte(text, at + i)]
     return unit
 
 
@@ -60,8 +61,13 @@ def _unescape(text: np.ndarray, at: int, to: int) -> tuple[int, int]:
     if code >> 10 == 0x36 and _code_unit(text, at + 6) >> 10 == 0x37:
         at += 6
         code = 0x10000 + ((code & 0x3FF) << 10 | _code_unit(text, at) & 0x3FF)
-    if code < 0 or code >> 11 == 0x1B:
+    if code < 0:
         return at, -1
+    if code >> 11 == 0x1B:
+        # Half of a surrogate pair, from a string that was cut. The JSON may be passed on, so it is mended.
+        code = _REPLACEMENT
+        for i in range(MOST_ESCAPED):
+            text[at + i] = _REPLACEMENT_ESCAPE[i]
     more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000)
     text[to] = (0xFF80 >> more | code >> 6 * more) & 0xFF if more else code
     for i in range(more):
@@ -70,8 +76,7 @@ def _unescape(text: np.ndarray, at: int, to: int) -> tuple[int, int]:
 
 
 @helper
-def _read_any(text: np.ndarray, start: int, at: int) -> tuple[int, int, int]:
-    first = start + len(text) // 2
+def _read_any(text: np.ndarray, start: int, at: int, first: int) -> tuple[int, int, int]:
     to = copy(text, start, at, text, first)
     while True:
         plain = plain_bytes(text, at)
@@ -93,10 +98,10 @@ def _read_any(text: np.ndarray, start: int, at: int) -> tuple[int, int, int]:
 
 
 @helper
-def read_string(text: np.ndarray, start: int) -> tuple[int, int, int]:
+def read_string(text: np.ndarray, start: int, stride: int) -> tuple[int, int, int]:
     """Read from just after an opening quote: the position after the closing one, and the text's span.
 
-    Text that is not plain ASCII is decoded into the second half of `text`. On a fault the span ends at -1.
+    Text that is not plain ASCII is decoded to `stride` bytes further on. On a fault the span ends at -1.
     """
     at = start
     plain = WIDTH
@@ -105,7 +110,7 @@ def read_string(text: np.ndarray, start: int) -> tuple[int, int, int]:
         at += plain
     if byte(text, at) == QUOTE:
         return at + 1, start, at
-    return _read_any(text, start, at)
+    return _read_any(text, start, at, start + stride)
 
 
 @helper

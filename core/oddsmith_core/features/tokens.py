@@ -1,4 +1,4 @@
-"""Cuts what machines write: headers, links and markup.
+"""The tokeniser for what machines write: headers, links and markup.
 
 A *token* is a run of letters and digits with the dots, hyphens and `@` inside it, so that a host or an
 address stays whole. It also counts as each domain or network that it lies in.
@@ -6,8 +6,8 @@ address stays whole. It also counts as each domain or network that it lies in.
 
 import numpy as np
 
-from oddsmith_core.features.memory import WIDTH, byte, first_of, helper, load, within
 from oddsmith_core.features.words import ITSELF, SHAPE, absorb, emit_word
+from oddsmith_core.kernels.bytes import WIDTH, byte, first_of, helper, load, within
 
 U = np.uint64
 _DOT, _AT, _OPEN, _CLOSE, _QUOTE, _COLON, _W = b'.@<>":w'
@@ -19,16 +19,16 @@ _CALENDAR = b"Mon Tue Wed Thu Fri Sat Sun Jan Feb Mar Apr May Jun Jul Aug Sep Oc
 _DAYS_AND_MONTHS = np.array([int.from_bytes(name, "little") for name in _CALENDAR.split()], U)
 
 _DIGIT, _LETTER, _DOTTED, _JOINED = 1, 2, 4, 8
-_SORTS = np.zeros(256, np.uint8)
-_SORTS[ord("0") : ord("9") + 1] = _DIGIT
-_SORTS[ord("a") : ord("z") + 1] = _SORTS[ord("A") : ord("Z") + 1] = _SORTS[0x80:] = _LETTER
-_SORTS[list(b".@")], _SORTS[list(b"-_+")] = _DOTTED, _JOINED
-_SMALL = np.frombuffer(bytes(range(256)).lower(), np.uint8)
+_CLASSES = np.zeros(256, np.uint8)
+_CLASSES[ord("0") : ord("9") + 1] = _DIGIT
+_CLASSES[ord("a") : ord("z") + 1] = _CLASSES[ord("A") : ord("Z") + 1] = _CLASSES[0x80:] = _LETTER
+_CLASSES[list(b".@")], _CLASSES[list(b"-_+")] = _DOTTED, _JOINED
+_LOWER_CASE = np.frombuffer(bytes(range(256)).lower(), np.uint8)
 
 
 @helper
 def _is_alphanumeric(text: np.ndarray, at: int) -> bool:
-    return bool(_SORTS[byte(text, at)] & (_DIGIT | _LETTER))
+    return bool(_CLASSES[byte(text, at)] & (_DIGIT | _LETTER))
 
 
 @helper
@@ -40,17 +40,17 @@ def cut_tokens(
             at += 1
             continue
         start = last = at
-        sorts = pending = digits = 0
-        while at < end and _SORTS[byte(text, at)]:
-            sort = _SORTS[byte(text, at)]
-            pending |= sort
-            digits += sort == _DIGIT
+        classes = pending = digits = 0
+        while at < end and _CLASSES[byte(text, at)]:
+            char_class = _CLASSES[byte(text, at)]
+            pending |= char_class
+            digits += char_class == _DIGIT
             at += 1
-            if sort <= _LETTER:
-                last, sorts = at, pending
-        if sorts == _DIGIT | _DOTTED:
+            if char_class <= _LETTER:
+                last, classes = at, pending
+        if classes == _DIGIT | _DOTTED:
             count = _networks(text, start, last, field, keys, spans, count)
-        elif _is_serial(sorts, digits, last - start):  # only its length can come again
+        elif _is_serial(classes, digits, last - start):  # only its length can come again
             count = emit_word(keys, spans, count, field, absorb(~field, last - start), start, last, SHAPE)
         elif last - start != 3 or not _is_day_or_month(text, start):
             count = _domains(text, start, last, field, keys, spans, count)
@@ -58,10 +58,10 @@ def cut_tokens(
 
 
 @helper
-def _is_serial(sorts: int, digits: int, length: int) -> bool:
+def _is_serial(classes: int, digits: int, length: int) -> bool:
     """A queue id, a signature or part of a date, as against a name such as 8bit or iso-8859-15."""
-    most_digits = 1 if sorts == _DIGIT else 6 if sorts & _JOINED else 3
-    return not sorts & _DOTTED and (digits > most_digits or length > _LONGEST_NAME)
+    most_digits = 1 if classes == _DIGIT else 6 if classes & _JOINED else 3
+    return not classes & _DOTTED and (digits > most_digits or length > _LONGEST_NAME)
 
 
 @helper
@@ -95,10 +95,10 @@ def _domains(
     state, dots = field, 0
     for at in range(end - 1, start - 1, -1):
         code = byte(text, at)
-        if _SORTS[code] == _DOTTED and dots < 4:
+        if _CLASSES[code] == _DOTTED and dots < 4:
             dots += 4 if code == _AT else 1
             count = emit_word(keys, spans, count, field, state, at + 1, end, ITSELF)
-        state = absorb(state, np.int64(_SMALL[code]))
+        state = absorb(state, np.int64(_LOWER_CASE[code]))
     return emit_word(keys, spans, count, field, state, start, end, ITSELF)
 
 

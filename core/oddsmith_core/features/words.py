@@ -1,34 +1,34 @@
-"""Cuts text into words, and hashes each as it goes.
+"""The tokeniser for prose: it splits text into words, and hashes each as it goes.
 
-A text gives its length, its words and marks, and the shape of each word in capitals or with digits. Its
-opening, which is all of a short text and the telling part of a long one, also gives stems and pairs.
+A text gives its length, its words and punctuation, and the shape of each word in capitals or with digits.
+Its first `OPENING_WORDS` also give stems and bigrams.
 """
 
 import numpy as np
 
+from oddsmith_core.data.feature_keys import WORD, make_key
 from oddsmith_core.features.alphabet import (
     CAPITAL,
     CHARACTERS,
+    CLASS_SHIFT,
     DIGIT,
     INVISIBLE,
-    SORT_SHIFT,
     SPACE,
     SYMBOL,
     UNSPACED,
 )
-from oddsmith_core.features.memory import WIDTH, byte, first_of, helper, within
 from oddsmith_core.features.strings import character
-from oddsmith_core.jit import bare_kernel
-from oddsmith_core.keys import WORD, make_key, mix
+from oddsmith_core.kernels.bytes import WIDTH, byte, first_of, helper, within
+from oddsmith_core.kernels.jit import bare_kernel
+from oddsmith_core.kernels.mixing import GOLDEN, mix
 
 U = np.uint64
-_ODD = U(0x9E3779B97F4A7C15)
 OPENING_WORDS = 48
 _STEM_LETTERS = 4
 _SHAPE_BYTES = 16
 
 ITSELF, SHAPE, STEM, LENGTH = range(4)
-"""What a key says of its span."""
+"""Aspects: what a key says of its span."""
 
 
 @helper
@@ -44,7 +44,7 @@ def emit(keys: np.ndarray, spans: np.ndarray, count: int, key: np.uint64, start:
 
 @helper
 def absorb(state: np.uint64, code: int | np.int64) -> np.uint64:
-    state = (state ^ U(code)) * _ODD
+    state = (state ^ U(code)) * GOLDEN
     return state << U(23) | state >> U(41)
 
 
@@ -66,14 +66,14 @@ def emit_word(
 
 @helper
 def letter(text: np.ndarray, at: int, letters: np.ndarray) -> tuple[int, int, int]:
-    """The sort, folded code point and width of the character at `at`."""
+    """The class, folded code point and width of the character at `at`."""
     code, width = byte(text, at), 1
     if code >= 0x80:
         code, width = character(text, at)
         if code >= CHARACTERS:
             return UNSPACED, code, width
     entry = letters[U(code)]
-    return entry >> SORT_SHIFT, entry & (1 << SORT_SHIFT) - 1, max(width, 1)
+    return entry >> CLASS_SHIFT, entry & (1 << CLASS_SHIFT) - 1, max(width, 1)
 
 
 @helper
@@ -83,8 +83,8 @@ def has_words(text: np.ndarray, at: int, end: int, letters: np.ndarray) -> bool:
         at += printable
         if at >= end or printable == WIDTH:
             continue
-        sort, _, width = letter(text, at, letters)
-        if sort == SPACE or sort == UNSPACED:  # noqa: SIM109
+        char_class, _, width = letter(text, at, letters)
+        if char_class == SPACE or char_class == UNSPACED:  # noqa: SIM109
             return True
         at += width
     return False
@@ -106,16 +106,16 @@ def cut_words(
     words, before, earlier = 0, at, field
     while at < end and count < len(keys):
         start = at
-        sort, code, width = letter(text, at, letters)
+        char_class, code, width = letter(text, at, letters)
         at += width
-        if sort <= SYMBOL:
-            if sort != SPACE:
-                at, state = _read_marks(text, at, end, letters, absorb(field, code), code)
+        if char_class <= SYMBOL:
+            if char_class != SPACE:
+                at, state = _read_punctuation(text, at, end, letters, absorb(field, code), code)
                 count = emit_word(keys, spans, count, field, state, start, at, ITSELF)
-        elif sort >= DIGIT:
-            at, state, sorts = _read_word(text, at, end, letters, absorb(field, code), 1 << sort)
+        elif char_class >= DIGIT:
+            at, state, classes = _read_word(text, at, end, letters, absorb(field, code), 1 << char_class)
             count = emit_word(keys, spans, count, field, state, start, at, ITSELF)
-            if sorts & 1 << DIGIT or (sorts == 1 << CAPITAL and at - start > 2):
+            if classes & 1 << DIGIT or (classes == 1 << CAPITAL and at - start > 2):
                 shape = _shape(text, start, at, field, letters)
                 count = emit_word(keys, spans, count, field, shape, start, at, SHAPE)
             if words < OPENING_WORDS:
@@ -125,10 +125,10 @@ def cut_words(
                 if stem_end < at:
                     count = emit_word(keys, spans, count, field, stem, start, stem_end, STEM)
                 words, before, earlier = words + 1, start, state
-        elif sort == UNSPACED:
+        elif char_class == UNSPACED:
             state, last = absorb(field, code), at
-            sort, code, width = letter(text, at, letters)
-            if at < end and sort == UNSPACED:
+            char_class, code, width = letter(text, at, letters)
+            if at < end and char_class == UNSPACED:
                 state, last = absorb(state, code), at + width
             count = emit_word(keys, spans, count, field, state, start, last, ITSELF)
     return count
@@ -136,25 +136,25 @@ def cut_words(
 
 @helper
 def _read_word(
-    text: np.ndarray, at: int, end: int, letters: np.ndarray, state: np.uint64, sorts: int
+    text: np.ndarray, at: int, end: int, letters: np.ndarray, state: np.uint64, classes: int
 ) -> tuple[int, np.uint64, int]:
-    """The end of a word, its hash, and a bit for each sort of character in it."""
+    """The end of a word, its hash, and a bit for each class of character in it."""
     while at < end:
-        sort, code, width = letter(text, at, letters)
-        if sort < INVISIBLE:
+        char_class, code, width = letter(text, at, letters)
+        if char_class < INVISIBLE:
             break
         at += width
-        sorts |= 1 << sort
-        if sort != INVISIBLE:
+        classes |= 1 << char_class
+        if char_class != INVISIBLE:
             state = absorb(state, code)
-    return at, state, sorts
+    return at, state, classes
 
 
 @helper
-def _read_marks(
+def _read_punctuation(
     text: np.ndarray, at: int, end: int, letters: np.ndarray, state: np.uint64, mark: int
 ) -> tuple[int, np.uint64]:
-    """The end and the hash of one mark, or of a run of it. `!!` is the same as `!!!`, but not as `!`."""
+    """The end and the hash of a punctuation mark or a run of it. `!!` is as `!!!`, but not as `!`."""
     single = state
     while at < end:
         _, code, width = letter(text, at, letters)
@@ -169,10 +169,10 @@ def _shape(text: np.ndarray, at: int, end: int, field: np.uint64, letters: np.nd
     """Each digit as 9 and each run of letters as a or A, so that prices and telephone numbers look alike."""
     state, previous, end = ~field, -1, min(end, at + _SHAPE_BYTES)
     while at < end:
-        sort, _, width = letter(text, at, letters)
-        if sort == DIGIT or sort != previous:
-            state = absorb(state, sort)
-        at, previous = at + width, sort
+        char_class, _, width = letter(text, at, letters)
+        if char_class == DIGIT or char_class != previous:
+            state = absorb(state, char_class)
+        at, previous = at + width, char_class
     return state
 
 
@@ -182,8 +182,8 @@ def _stem(
 ) -> tuple[int, np.uint64]:
     state, count = absorb(field, 0), 0
     while at < end and count < _STEM_LETTERS:
-        sort, code, width = letter(text, at, letters)
+        char_class, code, width = letter(text, at, letters)
         at += width
-        if sort != INVISIBLE:
+        if char_class != INVISIBLE:
             state, count = absorb(state, code), count + 1
     return at, state

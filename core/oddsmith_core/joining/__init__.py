@@ -1,5 +1,6 @@
-"""The parts of `joiner.Joiner`.
+"""The parts of `joiner.Joiner`, a stream-stream join with a watermark.
 
-A record is written to the `tape`, and stays on the `agenda` until the clock passes it. The `rules` then put
-an event in a `line` to wait, or give it a label, while `feed` judges whether silence can be believed.
+A record is written to the `event_log`, and stays in the `reorder_buffer` until the `watermark` passes it. The
+`rules` then put an event in an `id_queue` to wait, or give it a label, while `label_outage` judges whether
+silence can be believed. An event that `copies` a waiting one and adds a label is only that label.
 """

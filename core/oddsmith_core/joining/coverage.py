@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from oddsmith_core.evidence import probability_of
-from oddsmith_core.jit import inline
+from oddsmith_core.data.evidence import probability_of
+from oddsmith_core.kernels.jit import inline
 
 _EDGES = (0.0, 0.003, 0.03, 0.15, 0.5, 0.85, 0.97)
 BANDS = len(_EDGES) + 1

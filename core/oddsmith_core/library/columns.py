@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from oddsmith_core.jit import kernel
-from oddsmith_core.scgis import Matrix
+from oddsmith_core.kernels.jit import kernel
+from oddsmith_core.maxent.scgis import Matrix
 
 _LARGEST_VALUE = 1e100
 _FULL = 1 / np.e
-"""A column that is fuller than this is centred. No share of whole counts lies on the line."""
+"""A column that is fuller than this is centred. It is irrational, so that rounding never decides."""
 
 
 @dataclass(frozen=True)
-class Columns:
+class CentredColumns:
     matrix: Matrix
     array: sparse.csc_array | np.ndarray
     """The same numbers, for products. They are dense, by column, if two in three are not zero."""
@@ -25,7 +25,7 @@ class Columns:
     """The first column and the end of each run in which every example has exactly one 1."""
 
     @classmethod
-    def of(cls, inputs: Any, weights: np.ndarray, intercept: bool) -> "Columns":
+    def of(cls, inputs: Any, weights: np.ndarray, intercept: bool) -> "CentredColumns":
         """`inputs` are float64, dense or sparse. With no intercept its column is empty."""
         count, width = inputs.shape
         if sparse.issparse(inputs):
@@ -51,7 +51,7 @@ class Columns:
             matrix, array, centres, _fields(*given, count) if intercept else np.empty((0, 2), np.int64)
         )
 
-    def settle(self, weights: np.ndarray) -> None:
+    def recentre(self, weights: np.ndarray) -> None:
         """Make the changes that move no probability and lower the penalty, which sweeps find only slowly."""
         if len(weights) > 1:
             weights -= weights.mean(axis=0)
@@ -74,8 +74,8 @@ def _centres(starts: np.ndarray, rows: np.ndarray, values: np.ndarray, shares: n
 def _assemble(
     starts: np.ndarray, rows: np.ndarray, values: np.ndarray, centres: np.ndarray, count: int, intercept: bool
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    room = len(rows) + count + (count - np.diff(starts))[centres != 0].sum()
-    new_rows, new_values = np.empty(room, np.uint32), np.empty(room)
+    capacity = len(rows) + count + (count - np.diff(starts))[centres != 0].sum()
+    new_rows, new_values = np.empty(capacity, np.uint32), np.empty(capacity)
     new_starts, peaks = np.zeros(len(starts) + 1, np.int64), np.zeros(len(starts))
     at = 0
     for column, centre in enumerate(centres):

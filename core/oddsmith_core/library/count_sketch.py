@@ -1,22 +1,40 @@
 """`CountSketch`: approximate counts of any number of keys, in fixed memory."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from oddsmith_core import sketch, wire
-from oddsmith_core.jit import kernel
-from oddsmith_core.library import halves
+from oddsmith_core import wire
+from oddsmith_core.kernels.bytes import helper
+from oddsmith_core.kernels.jit import kernel
+from oddsmith_core.kernels.lanes import prefetch
+from oddsmith_core.kernels.mixing import mix
 from oddsmith_core.library.hashing import hashes
+from oddsmith_core.sketch.count_min import (
+    HALF_MOST,
+    SHARED,
+    conservative_update,
+    place_of,
+    read_counter,
+    smallest,
+    write_counter,
+)
 
 Keys = Iterable[str | bytes | int]
+RULES = ("minimum", "all", "mean", "median", "single")
+_MINIMUM, _ALL, _MEAN, _MEDIAN, _SINGLE = range(len(RULES))
 _WHOLE = int | np.integer
+_Rows = tuple[int, ...]
+"""As long as the sketch is deep. Kernels are compiled for that length, which unrolls their loops."""
 _DEEPEST = 32
 _WIDEST = 1 << 32
+_AHEAD = 8
+_CACHED_BYTES = 1 << 20
+"""A sketch this small stays in the cache, where fetching ahead only costs."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +44,7 @@ class SavedSketch:
     total: float
     cells: np.ndarray
     halved: bool = False
-    """The cells are those of `halves`."""
+    """Each cell holds two counters: see `count_min.SHARED`."""
 
 
 class CountSketch:
@@ -58,8 +76,8 @@ class CountSketch:
     def __init__(
         self, size_bytes: int = 1 << 20, update: str = "minimum", *, depth: int = 3, seed: int = 0
     ) -> None:
-        if update not in sketch.RULES:
-            raise ValueError(f"update is {update!r}. Choose one of {', '.join(sketch.RULES)}.")
+        if update not in RULES:
+            raise ValueError(f"update is {update!r}. Choose one of {', '.join(RULES)}.")
         _check_whole("depth", depth, 1, _DEEPEST)
         _check_whole("size_bytes", size_bytes, 8 * depth, 4 * depth * _WIDEST)
         _check_whole("seed", seed, 0, (1 << 32) - 1)
@@ -83,8 +101,13 @@ class CountSketch:
     def size_bytes(self) -> int:
         return self._cells.nbytes
 
-    def add(self, keys: Keys, amounts: ArrayLike = 1.0) -> None:
-        """Count each key by its amount, or all by the same. If anything is refused, nothing is counted."""
+    def add(self, keys: Keys, amounts: ArrayLike | None = None) -> None:
+        """Count each key by its amount, or all by the same. If anything is refused, nothing is counted.
+
+        With no amounts, a mapping such as a `Counter` gives its own, and any other key counts once.
+        """
+        if amounts is None:
+            amounts = list(keys.values()) if isinstance(keys, Mapping) else 1.0
         keys = _listed(keys)
         given, added, whole = _checked(amounts, len(keys))
         if not math.isfinite(self.total + added):
@@ -92,21 +115,12 @@ class CountSketch:
                 f"Amounts run from {np.min(given)} to {np.max(given)}. Give finite ones, from 0."
             )
         hashed = hashes(keys, self.seed)
-        self._make_room(self.total + added, whole)
-        if self._halved:
-            halves.add(self._cells, hashed, given)
-        else:
-            sketch.add(sketch.RULES.index(self.update), self._cells, hashed, given)
+        self._widen_for(self.total + added, whole)
+        _add(*self._layout(), hashed, given)
 
     def estimate(self, keys: Keys) -> np.ndarray:
         """Each key's count, as float64."""
-        hashed = hashes(_listed(keys), self.seed)
-        found = np.empty(len(hashed))
-        if self._halved:
-            halves.estimate(self._cells, hashed, found)
-        else:
-            sketch.estimate(sketch.RULES.index(self.update), self._cells, hashed, found)
-        return found
+        return _estimate(*self._layout(), hashes(_listed(keys), self.seed))
 
     def error_bound(self, confidence: float = 0.95) -> float:
         """With this chance, a key's estimate is no more than so much above its count. It is never below.
@@ -129,9 +143,9 @@ class CountSketch:
                     f"A sketch with {name}={getattr(other, name)!r} cannot be merged into one with "
                     f"{name}={getattr(self, name)!r}. Create both with the same arguments."
                 )
-        self._make_room(self.total + other.total, whole=other._cells.dtype == np.uint32)
+        self._widen_for(self.total + other.total, whole=other._cells.dtype == np.uint32)
         if self._halved and other._halved:
-            self._cells = halves.merged(self._cells, other._cells)
+            self._cells = _joined(np.add(_halves(self._cells), _halves(other._cells)))
         else:
             self._cells, self._halved = self._plain(), False
             self._cells += other._plain() if other.width == self.width else _paired(other._plain())
@@ -141,7 +155,7 @@ class CountSketch:
         if not 0 <= factor <= 1:
             raise ValueError(f"The factor is {factor}. Give one from 0 to 1.")
         if factor < 1:
-            self._make_room(self.total * factor, whole=False)
+            self._widen_for(self.total * factor, whole=False)
             self._cells *= factor
 
     def to_bytes(self) -> bytes:
@@ -165,16 +179,30 @@ class CountSketch:
     def __repr__(self) -> str:
         return f"CountSketch({self.size_bytes}, {self.update!r}, depth={self.depth}, seed={self.seed})"
 
-    def _make_room(self, total: float, whole: bool) -> None:
+    def _widen_for(self, total: float, whole: bool) -> None:
         """Take on a new total. No cell exceeds the total, so it tells when four bytes may be too few."""
-        if not (whole and total < halves.LIMIT):
+        if not (whole and total < -SHARED):
             self._cells, self._halved = self._plain(), False
             if self._cells.dtype == np.uint32 and not (whole and total < 1 << 32):
                 self._cells = _paired(self._cells)
         self.total = total
 
     def _plain(self) -> np.ndarray:
-        return halves.whole(self._cells) if self._halved else self._cells
+        return np.maximum(*_halves(self._cells)) if self._halved else self._cells
+
+    def _layout(self) -> tuple[int, np.ndarray, _Rows, int]:
+        """For the kernels: the rule, the flat cells, the rows, and how many counters a row has."""
+        cells = self._cells.ravel().view(np.int32) if self._halved else self._cells.ravel()
+        return RULES.index(self.update), cells, (0,) * self.depth, self.width << self._halved
+
+
+def _halves(cells: np.ndarray) -> list[np.ndarray]:
+    return [np.where(cells >= -SHARED, cells ^ -SHARED, cells >> shift & HALF_MOST) for shift in (0, 16)]
+
+
+def _joined(halves: np.ndarray) -> np.ndarray:
+    larger = halves.max(axis=0)
+    return np.where(larger > HALF_MOST, larger | -SHARED, halves[0] | halves[1] << 16)
 
 
 def _paired(cells: np.ndarray) -> np.ndarray:
@@ -200,17 +228,68 @@ def _checked(amounts: ArrayLike, count: int) -> tuple[np.ndarray | tuple[float],
     if given.shape != (count,):
         raise ValueError(f"{count} keys have amounts of the shape {given.shape}. Give one, or one each.")
     given = np.ascontiguousarray(given)
-    return given, *_summed(given)
-
-
-@kernel
-def _summed(amounts: np.ndarray) -> tuple[float, bool]:
-    total, whole = 0.0, True
-    for amount in amounts:
-        total, whole = total + amount if amount >= 0 else np.nan, whole and amount == np.floor(amount)
-    return total, whole
+    return given, float(given.sum()) if (given >= 0).all() else math.nan, bool((given == given.round()).all())
 
 
 def _check_whole(name: str, value: Any, least: int, most: int) -> None:
     if not (isinstance(value, _WHOLE) and least <= value <= most):
         raise ValueError(f"{name} is {value!r}. Give a whole number from {least:,} to {most:,}.")
+
+
+@helper
+def _locate(cells: np.ndarray, width: int, keys: np.ndarray, i: int, places: np.ndarray) -> None:
+    """Set `places` for the `i`-th key. Meanwhile the cells of a later one are fetched."""
+    if cells.size * cells.itemsize > _CACHED_BYTES:
+        later, row_cells = mix(keys[min(i + _AHEAD, len(keys) - 1)]), len(cells) // len(places)
+        for row in range(len(places)):
+            prefetch(cells, row * row_cells + np.int64(place_of(later, row, row_cells)))
+    bits = mix(keys[i])
+    for row in range(len(places)):
+        places[row] = row * width + np.int64(place_of(bits, row, width))
+
+
+@helper
+def _count(rule: int, cells: np.ndarray, places: np.ndarray, ordered: np.ndarray) -> float:
+    """The smallest, the mean, the median or the first of a key's counters. `ordered` is to sort them in."""
+    if rule not in (_MEAN, _MEDIAN):
+        return smallest(cells, places[:1] if rule == _SINGLE else places, 0, 0)
+    depth, total = len(places), 0.0
+    for row in range(depth):
+        count = read_counter(cells, places[row], 0)
+        total += count
+        for earlier in range(row):
+            ordered[earlier], count = min(ordered[earlier], count), max(ordered[earlier], count)
+        ordered[row] = count
+    return total / depth if rule == _MEAN else (ordered[(depth - 1) // 2] + ordered[depth // 2]) / 2
+
+
+@kernel
+def _estimate(rule: int, cells: np.ndarray, rows: _Rows, width: int, keys: np.ndarray) -> np.ndarray:
+    places, ordered, found = np.empty(len(rows), np.int64), np.empty(len(rows)), np.empty(len(keys))
+    for i in range(len(keys)):
+        _locate(cells, width, keys, i, places)
+        found[i] = _count(rule, cells, places, ordered)
+    return found
+
+
+@kernel
+def _add(
+    rule: int,
+    cells: np.ndarray,
+    rows: _Rows,
+    width: int,
+    keys: np.ndarray,
+    amounts: np.ndarray | tuple[float],
+) -> None:
+    """Count each key by its amount, or all by the only one."""
+    places, ordered = np.empty(len(rows), np.int64), np.empty(len(rows))
+    for i in range(len(keys)):
+        _locate(cells, width, keys, i, places)
+        amount = cells.dtype.type(amounts[min(i, len(amounts) - 1)])
+        if rule == _MINIMUM:
+            conservative_update(cells, places, 0, amount)
+            continue
+        shared = _count(rule, cells, places, ordered)
+        for row in range(len(rows)):
+            before = read_counter(cells, places[row], 0) if rule == _ALL else shared
+            write_counter(cells, places[row], before + amount)

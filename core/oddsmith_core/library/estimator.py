@@ -13,7 +13,7 @@ from sklearn.utils import Tags, check_array, check_random_state, check_scalar
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from oddsmith_core.library.solver import SWEEPS, Solver
+from oddsmith_core.library.solver import STEPS, Fitter
 
 
 def read_labels(y: np.ndarray, sample_weight: ArrayLike | None) -> tuple[np.ndarray, ...]:
@@ -83,16 +83,16 @@ class SweptClassifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         return validate_data(self, X, reset=False, **self._INPUT)
 
-    def _solver(self, fit_intercept: bool = True) -> Solver:
-        if self.solver not in SWEEPS:
-            raise ValueError(f"solver is {self.solver!r}. Choose one of {', '.join(SWEEPS)}.")
+    def _solver(self, fit_intercept: bool = True) -> Fitter:
+        if self.solver not in STEPS:
+            raise ValueError(f"solver is {self.solver!r}. Choose one of {', '.join(STEPS)}.")
         for name in ("l2", "tol"):
             if not (isinstance(value := getattr(self, name), Real) and 0 <= float(value) < np.inf):
                 raise ValueError(f"{name} is {value!r}. Give a finite number from 0.")
         check_scalar(self.max_iter, "max_iter", Integral, min_val=1)
         seed = self.random_state
         seed = seed if isinstance(seed, int) else check_random_state(seed).randint(1 << 30)
-        return Solver(self.l2, self.solver, fit_intercept, self.max_iter, self.tol, seed)
+        return Fitter(self.l2, self.solver, fit_intercept, self.max_iter, self.tol, seed)
 
     def _warn_unless(self, converged: bool) -> None:
         if not converged:

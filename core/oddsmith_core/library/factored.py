@@ -12,7 +12,7 @@ from sklearn.utils import check_scalar
 
 from oddsmith_core.library.estimator import SweptClassifier, by_class
 from oddsmith_core.library.grouping import find_groups
-from oddsmith_core.library.solver import MAX_SWEEPS, TOLERANCE, Fit, Solver
+from oddsmith_core.library.solver import MAX_SWEEPS, TOLERANCE, Fit, Fitter
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class _Choice:
     fit: Fit
 
     @classmethod
-    def among(cls, solver: Solver, inputs: Any, labels: np.ndarray, weights: np.ndarray) -> Self | None:
+    def among(cls, solver: Fitter, inputs: Any, labels: np.ndarray, weights: np.ndarray) -> Self | None:
         """None if there is nothing to choose."""
         options, places = np.unique(labels, return_inverse=True)
         if len(options) == 1:

@@ -19,11 +19,11 @@ def find_groups(inputs: Any, labels: np.ndarray, weights: np.ndarray, count: int
     enough, so common classes end in small groups.
     """
     totals = np.bincount(labels, weights)
-    places = _places(inputs, labels, weights, seed)
+    embeddings = _embeddings(inputs, labels, weights, seed)
     groups = [(0.0, 0, np.arange(len(totals)))]
     while len(groups) < count:
         members = heapq.heappop(groups)[2]
-        for half in _halves(places[members], np.sqrt(totals[members])):
+        for half in _halves(embeddings[members], np.sqrt(totals[members])):
             kept = members[half]
             heapq.heappush(groups, (-totals[kept].sum() * (len(kept) - 1), kept.min(), kept))
     found = np.empty(len(totals), np.int64)
@@ -32,7 +32,7 @@ def find_groups(inputs: Any, labels: np.ndarray, weights: np.ndarray, count: int
     return found
 
 
-def _places(inputs: Any, labels: np.ndarray, weights: np.ndarray, seed: int) -> np.ndarray:
+def _embeddings(inputs: Any, labels: np.ndarray, weights: np.ndarray, seed: int) -> np.ndarray:
     """Each class as a short unit vector, from the sums of its examples' features."""
     sums = sparse.csr_array(sparse.csr_array((weights, (labels, np.arange(len(labels))))) @ inputs)
     # Square roots keep the commonest features from deciding everything.
@@ -41,9 +41,9 @@ def _places(inputs: Any, labels: np.ndarray, weights: np.ndarray, seed: int) -> 
     return normalize(left * scales)
 
 
-def _halves(places: np.ndarray, masses: np.ndarray) -> list[np.ndarray]:
+def _halves(embeddings: np.ndarray, masses: np.ndarray) -> list[np.ndarray]:
     """Two clusters of equal mass: cut across the principal axis, then refined as in 2-means."""
-    centred = places - np.average(places, axis=0, weights=masses)
+    centred = embeddings - np.average(embeddings, axis=0, weights=masses)
     axis = np.linalg.eigh(centred.T * masses @ centred)[1][:, -1]
     for _ in range(_REFINEMENTS):
         order = np.argsort(centred @ axis, kind="stable")

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
-from sklearn.model_selection import check_cv
+from sklearn.model_selection import StratifiedGroupKFold, check_cv
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, _safe_indexing, assert_all_finite, check_scalar, get_tags, indexable
 from sklearn.utils.parallel import Parallel, delayed
@@ -64,8 +64,20 @@ class NormalizedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         self.ensemble = ensemble
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """`X` is whatever the estimator takes. Weights go to it too, and count as repeats of a row."""
+    def fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        groups: ArrayLike | None = None,
+        **fit_params: Any,
+    ) -> Self:
+        """`X` is whatever the estimator takes. Weights go to it too, and count as repeats of a row.
+
+        The rows of a group stay in one fold, or `groups` goes to the splitter `cv`. `fit_params` go to the
+        estimator's `fit`, and one that has a value for each row is split as the rows are.
+        """
         estimator = self._estimator()
         if not (hasattr(estimator, "decision_function") or hasattr(estimator, "predict_proba")):
             raise TypeError(f"{estimator} gives no scores. Use one with decision_function or predict_proba.")
@@ -74,10 +86,13 @@ class NormalizedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         rows, own_weights, classes, own_labels = read_labels(given, sample_weight)
         labels, weights = np.full(len(given), -1), np.zeros(len(given))
         labels[rows], weights[rows] = own_labels, own_weights
-        splits = self._splits(X, labels, classes)
+        splits = self._splits(X, labels, classes, groups)
         trained = [train for train, _ in splits] + ([] if self.ensemble else [rows])
-        passed = None if sample_weight is None else weights
-        copies = Parallel(self.n_jobs)(delayed(_trained)(estimator, X, given, passed, at) for at in trained)
+        if sample_weight is not None:
+            fit_params[_weights_name(estimator)] = weights
+        copies = Parallel(self.n_jobs)(
+            delayed(_trained)(estimator, X, given, fit_params, at) for at in trained
+        )
 
         tests = [test for _, test in splits]
         scores = [_scores(copy, _safe_indexing(X, test)) for copy, test in zip(copies, tests, strict=False)]
@@ -114,16 +129,19 @@ class NormalizedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     def _estimator(self) -> Any:
         return MaxEntClassifier() if self.estimator is None else self.estimator
 
-    def _splits(self, X: Any, labels: np.ndarray, classes: np.ndarray) -> list[Split]:
+    def _splits(
+        self, X: Any, labels: np.ndarray, classes: np.ndarray, groups: ArrayLike | None
+    ) -> list[Split]:
         """Rows to train on and to score, without those that weigh nothing, whose label is -1."""
-        if self.cv is None:
+        if self.cv is None and groups is None:
             check_scalar(self.folds, "folds", Integral, min_val=2)
             folds = _blocks(labels, self.folds)
             splits = [
                 (np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)) for fold in range(self.folds)
             ]
         else:
-            given = check_cv(self.cv, labels, classifier=True).split(X, labels)
+            splitter = StratifiedGroupKFold(self.folds) if self.cv is None else self.cv
+            given = check_cv(splitter, labels, classifier=True).split(X, labels, groups)
             splits = [(np.asarray(train), np.asarray(test)) for train, test in given]
         splits = [(train[labels[train] >= 0], test[labels[test] >= 0]) for train, test in splits]
         splits = [(train, test) for train, test in splits if len(test)]
@@ -145,9 +163,14 @@ def _blocks(labels: np.ndarray, count: int) -> np.ndarray:
     return np.where(sizes > 1, ranks * count // sizes, -1)[order.argsort()]
 
 
-def _trained(estimator: Any, X: Any, y: np.ndarray, weights: np.ndarray | None, rows: np.ndarray) -> Any:
-    extra = {} if weights is None else {_weights_name(estimator): weights[rows]}
-    return clone(estimator).fit(_safe_indexing(X, rows), y[rows], **extra)
+def _trained(estimator: Any, X: Any, y: np.ndarray, params: dict[str, Any], rows: np.ndarray) -> Any:
+    def own(value: Any) -> Any:
+        shape = (len(value),) if isinstance(value, list) else getattr(value, "shape", ())
+        return _safe_indexing(value, rows) if shape[:1] == y.shape else value
+
+    return clone(estimator).fit(
+        _safe_indexing(X, rows), y[rows], **{name: own(value) for name, value in params.items()}
+    )
 
 
 def _weights_name(estimator: Any) -> str:

@@ -12,15 +12,15 @@ from typing import Self
 import numpy as np
 from scipy.special import logsumexp
 
+from oddsmith_core.calibration.normalizer import Normalizer
+from oddsmith_core.data.logits import targets
 from oddsmith_core.library.estimator import by_class
-from oddsmith_core.normalizer import Normalizer
-from oddsmith_core.odds import targets
 
 _TINIEST = np.finfo(np.float64).smallest_subnormal
-_PRICE = 3.0
+_PENALTY = 3.0
 """How much held-out loss each class must save to have a normalizer of its own."""
 _FOLDS = 255
-"""The normalizer tells so many apart."""
+"""The normalizer numbers its folds in one byte."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class _Shape:
         if scores.shape[1] == 2:
             scores = np.diff(scores)
         elif self.sharpness:
-            scores = _leads(scores * self.sharpness)
+            scores = _against_the_rest(scores * self.sharpness)
         return np.arcsinh(scores) if self.squeezed else scores
 
 
@@ -68,7 +68,7 @@ class ScoreMap:
                 pairs = zip(np.hsplit(shaped, parts), np.hsplit(positive, parts), strict=True)
                 fitted = cls(shape, [_normalizer(*pair, weights, folds) for pair in pairs])
                 own = fitted._shares(shaped)[np.arange(len(labels)), labels]
-                tried.append((_PRICE * parts - weights @ np.log(own), fitted))
+                tried.append((_PENALTY * parts - weights @ np.log(own), fitted))
         # Rounding must not choose between shapes that are as good.
         enough = min(loss for loss, _ in tried) + 1e-3
         return next(fitted for loss, fitted in tried if loss <= enough)
@@ -98,8 +98,8 @@ def _normalizer(
     )
 
 
-def _leads(scores: np.ndarray) -> np.ndarray:
-    """Each class's log-odds against the rest, with no limit: the service's, in `odds`, stop at about 30."""
+def _against_the_rest(scores: np.ndarray) -> np.ndarray:
+    """Each class's log-odds against the rest, with no limit: the service's, in `logits`, stop at about 30."""
     best = scores.argmax(axis=1)[:, None] == np.arange(scores.shape[1])
     scores = scores - scores[best][:, None]
     others = logsumexp(np.where(best, -np.inf, scores), axis=1, keepdims=True)

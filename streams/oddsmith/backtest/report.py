@@ -1,20 +1,19 @@
 """A backtest as one HTML page, which loads nothing from elsewhere and runs no script."""
 
 from collections.abc import Iterator
-from datetime import datetime, timedelta
-from pathlib import PurePath
+from typing import Any
 
 import numpy as np
 
-from oddsmith.backtest.judge import Timeline
 from oddsmith.backtest.run import Backtest
 from oddsmith.backtest.summary import Summary
 from oddsmith.network.forms import describe, to_svg
 from oddsmith.plots import Axis, Plot, Series, reliability
 from oddsmith.settings import DECLARATIONS
 from oddsmith.templates import templates
-from oddsmith.text import printable, share_text
-from oddsmith_core.network import FEWEST_ROWS, Table, learn
+from oddsmith.text import printable, share_text, time_text
+from oddsmith_core.importance import FEWEST_ROWS, Table, learn
+from oddsmith_core.importance.ablation import Ranking
 
 _CURVE_POINTS = 400
 _MOST_FIELDS_DRAWN = 50
@@ -25,14 +24,13 @@ _SECTIONS_SHOWN = ("records", "learning", "output", "files")
 def render(backtest: Backtest, summary: Summary, table: Table) -> str:
     """`table` is that of the backtest's sample."""
     pages = templates(__package__)
-    pages.filters["share"] = share_text
     settings = backtest.settings
     return pages.get_template("report.html").render(
-        name=" and ".join(PurePath(path).name for path in backtest.source.name.split(" and ")),
+        name=backtest.source.title,
         summary=summary,
-        network=_network(table),
+        network=_network(table, summary.ranking),
         plots=list(_plots(backtest)),
-        slices=backtest.slices.largest() if backtest.slices else [],
+        difference=summary.comparison and _difference(backtest, summary.figures["baseline"]),
         flags=[
             f"{each.flag} {each.render(getattr(settings, name))}"
             for name, each in DECLARATIONS.items()
@@ -43,10 +41,10 @@ def render(backtest: Backtest, summary: Summary, table: Table) -> str:
     )
 
 
-def _network(table: Table) -> dict[str, object] | None:
+def _network(table: Table, ranking: Ranking) -> dict[str, object] | None:
     if len(table.typical) < FEWEST_ROWS or not 0 < len(table.fields) <= _MOST_FIELDS_DRAWN:
         return None
-    network = learn(table)
+    network = learn(table, ranking)
     return {
         "picture": to_svg(network, "the backtest's sample"),
         "description": describe(network),
@@ -63,7 +61,7 @@ def _plots(backtest: Backtest) -> Iterator[Plot]:
         if len((curve := measures.roc())[0]):
             yield _roc(*curve)
     if np.isfinite(timeline.loss).any():
-        clock = _clock(backtest, timeline)
+        clock = _clock(backtest, backtest.judge.ticks)
         yield Plot(
             "Loss over time",
             "Lower is better. The base rate always answers with the file's own shares of the classes.",
@@ -108,16 +106,31 @@ def _roc(false: np.ndarray, true: np.ndarray) -> Plot:
     )
 
 
-def _clock(backtest: Backtest, timeline: Timeline) -> Axis:
+def _difference(backtest: Backtest, baseline: dict[str, Any]) -> Plot:
+    judge, clock = backtest.judge, _clock(backtest, backtest.judge.period_ticks)
+    starts, differences = np.array(
+        [(each["row"] - 1, each["difference"]) for each in baseline["over_time"]]
+    ).T
+    middles = starts + (judge.period.stop - judge.period.first) / len(judge.block_starts) / 2
+    return Plot(
+        "Difference over time",
+        "Above the dashed line, this run is better. The stretches' scatter gives the standard error.",
+        clock,
+        Axis.reaching("Points of gain", differences, "{:.3g}".format),
+        [
+            Series("", clock.ticks, np.zeros(len(clock.ticks)), "reference"),
+            Series("overall", clock.ticks, np.full(len(clock.ticks), baseline["difference"]), "other"),
+            Series("stretch", middles, differences, dots=True),
+        ],
+    )
+
+
+def _clock(backtest: Backtest, places: np.ndarray) -> Axis:
     """Rows are evenly spaced, so that one wrong date squeezes nothing."""
-    ticks, known = np.linspace(0, len(backtest.source), 5), np.isfinite(timeline.times)
-    starts, times = (timeline.places - timeline.places[0])[known], timeline.times[known]
-    if not backtest.source.timed or len(times) < 2 or times[0] < -1e10:
-        return Axis("Row", ticks, "{:,.0f}".format)
-    span = times[-1] - times[0]
+    time_at = backtest.judge.clock.time_at
+    ticks = np.union1d(places, places[0] + 1 if places[0] == places[-1] else places[0])
+    if not backtest.source.timed:
+        return Axis("Row", ticks, lambda place: f"{place + 1:,.0f}")
+    span = time_at(ticks[-1]) - time_at(ticks[0])
     style = "%Y-%m-%d" if span > 10 * 86400 else "%b %d %H:%M" if span > 3600 else "%H:%M:%S"
-
-    def text(place: float) -> str:
-        return format(datetime(1970, 1, 1) + timedelta(seconds=np.interp(place, starts, times)), style)
-
-    return Axis("Time (UTC)", ticks, text)
+    return Axis("Time (UTC)", ticks, lambda place: time_text(time_at(place), style))

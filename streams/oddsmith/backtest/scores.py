@@ -11,7 +11,7 @@ import orjson
 from oddsmith.files import Rows, parts
 from oddsmith.files.sorting import Sorter
 from oddsmith_core.batches import Batch, Rejection
-from oddsmith_core.ragged import Ragged
+from oddsmith_core.kernels.ragged import Ragged
 
 _NO_FIGURES = dict.fromkeys(("probability", "percentile", "score", "model"))
 

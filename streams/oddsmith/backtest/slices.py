@@ -1,91 +1,49 @@
-"""Predicted against observed among the rows that share a value or a word, for the commonest ones."""
+"""Slices by name. They are tallied under hashes, and one row of each gives the text back."""
 
-from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from oddsmith.files import Rows
-from oddsmith_core.batches import Events
-from oddsmith_core.keys import SIZE, kinds_of
-from oddsmith_core.measures import claims
-from oddsmith_core.reading import Reader
+from oddsmith.files import Source
+from oddsmith_core.data.feature_keys import SIZE, VALUE, VALUE_BITS, WORD, without_digits
+from oddsmith_core.features.reader import Reader
+from oddsmith_core.judging.comparison import SliceDifference
+from oddsmith_core.judging.slices import Slice, figures_of
 
-_KEPT = 1 << 15
-"""Values that are tallied. One that drops out and comes back has lost its first few rows."""
-_NAMED = 400
-_SHOWN = 24
-_PER_FIELD = 3
-_FEWEST_ROWS = 30
+_KINDS = {VALUE: "value", SIZE: "size", WORD: "word"}
 
 
-@dataclass(frozen=True)
-class Slice:
-    field: str
-    value: str
-    rows: int
-    predicted: float
-    observed: float
-    noise: float
-    """The standard error of `observed`, if the probabilities are true."""
+def named(slices: Sequence[Slice | SliceDifference], source: Source, reader: Reader) -> list[dict[str, Any]]:
+    """Ready for JSON."""
+    described: dict[int, tuple[str, str]] = {}
+    for record in _records_at(source, np.unique([each.example for each in slices])):
+        described |= reader.describe(record)
+    return [name_of(each.key, described) | figures_of(each) for each in slices]
 
 
-class Slices:
-    def __init__(self, reader: Reader) -> None:
-        self._reader = reader
-        self._rows = 0
-        self._keys = np.zeros(0, np.uint64)
-        # By falling count: rows, weight, and the weighted sums of claims, outcomes and variances.
-        self._sums: np.ndarray = np.zeros((5, 0))
-        self._names: dict[int, tuple[str, str]] = {}
+def name_of(key: int, described: Mapping[int, tuple[str, str]]) -> dict[str, Any]:
+    """`described` is from `Reader.describe`."""
+    steps = without_digits(np.fromiter(described, np.uint64)).tolist()
+    (field, value), kind = [*described.values()][steps.index(key)], key >> VALUE_BITS & 3
+    return {"field": field, "value": _roughly(value) if kind == SIZE else value, "kind": _KINDS[kind]}
 
-    def add(self, events: Events, rows: Rows, probabilities: np.ndarray) -> None:
-        self._rows += len(events)
-        whole = kinds_of(events.features.values) != SIZE
-        keys = events.features.values[whole]
-        holders = events.features.holders[whole]
-        claimed, true = claims(probabilities, rows.labels)
-        weights = events.weights.astype(np.float64)
-        amounts = (
-            weights > 0,
-            weights,
-            weights * claimed,
-            weights * true,
-            weights**2 * claimed * (1 - claimed),
-        )
 
-        distinct, places = np.unique(np.concatenate([self._keys, keys]), return_inverse=True)
-        sums = np.stack(
-            [
-                np.bincount(places, np.concatenate([earlier, amount[holders]]))
-                for earlier, amount in zip(self._sums, amounts, strict=True)
-            ]
-        )
-        order = np.argsort(-sums[0], kind="stable")[:_KEPT]
-        examples = np.full(len(distinct), -1)
-        examples[places[len(self._keys) :]] = holders
-        self._keys, self._sums = distinct[order], sums[:, order]
+def _roughly(number: str) -> str:
+    try:
+        return f"about {float(f'{float(number):.3g}'):.12g}"
+    except ValueError:
+        return f"about {number}"
 
-        # A key is a hash, so its text must be taken while a row that has it is at hand.
-        names = {}
-        for key, example in zip(self._keys[:_NAMED].tolist(), examples[order].tolist(), strict=False):
-            if key not in self._names and example >= 0:
-                self._names |= self._reader.describe(rows.events.row(example).tobytes())
-            if key in self._names:
-                names[key] = self._names[key]
-        self._names = names
 
-    def largest(self) -> list[Slice]:
-        """A few for each field. A value that nearly every row has is no slice."""
-        slices: list[Slice] = []
-        taken: Counter[str] = Counter()
-        for key, (rows, weight, predicted, observed, variance) in zip(
-            self._keys[:_NAMED].tolist(), self._sums.T.tolist(), strict=False
-        ):
-            if key in self._names and _FEWEST_ROWS <= rows <= 0.95 * self._rows:
-                field, value = self._names[key]
-                taken[field] += 1
-                if taken[field] <= _PER_FIELD:
-                    figures = predicted / weight, observed / weight, variance**0.5 / weight
-                    slices.append(Slice(field, value, int(rows), *figures))
-        return slices[:_SHOWN]
+def _records_at(source: Source, places: np.ndarray) -> list[bytes]:
+    """`places` rise, in time order."""
+    records: list[bytes] = []
+    first = 0
+    for rows in source:
+        if len(records) == len(places):
+            break
+        inside = places[len(records) : places.searchsorted(first + len(rows))]
+        records += rows.events[inside - first].to_bytes()
+        first += len(rows)
+    return records

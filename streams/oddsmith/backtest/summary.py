@@ -4,41 +4,60 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, fields
 from typing import Any, NamedTuple
 
-from oddsmith.backtest.run import Backtest
-from oddsmith.kinds import duration_text
-from oddsmith.text import share_text
-from oddsmith_core.keys import SIZE, VALUE, WORD
-from oddsmith_core.measures import Quality
-from oddsmith_core.network import Table, find_leaks
+import numpy as np
 
-_STRONGEST = 12
-_KINDS = {VALUE: "", SIZE: " (size)", WORD: " (words)"}
+from oddsmith.backtest.replaying import ranking_of
+from oddsmith.backtest.run import Backtest
+from oddsmith.backtest.slices import named
+from oddsmith.setting_types import duration_text
+from oddsmith.text import share_text, time_text
+from oddsmith_core.data.metrics import Quality
+from oddsmith_core.importance import Table, find_leaks
+from oddsmith_core.importance.ablation import Ranking
+from oddsmith_core.judging.comparison import Compared
+
+_MOST_SLICES, _FEWEST_SLICES = 100, 20
+"""Those that are off are listed up to the first number, and others fill the list up to the second."""
+_COMPARED_SLICES = 5
+_MARKED = 3.0
+"""Standard errors from which a ratio is marked as off."""
 
 
 class Line(NamedTuple):
     name: str
     figure: str
     meaning: str
+    off: bool = False
 
 
 @dataclass(frozen=True)
 class Summary:
     headline: str
+    verdict: str
+    """On the baseline, if there is one."""
+    comparison: list[Line]
     lines: list[Line]
     warnings: list[str]
+    ranking: Ranking
     figures: dict[str, Any]
     """Ready for JSON."""
 
 
 def summarize(backtest: Backtest, table: Table) -> Summary:
     """`table` is that of the backtest's sample."""
-    source, judge, verdicts = backtest.source, backtest.judge, backtest.replay.verdicts
-    quality = judge.measures.quality() if judge.measures.rows else None
+    source, judge, replay = backtest.source, backtest.judge, backtest.replay
+    quality = judge.quality()
     audited = judge.audited.quality() if judge.audited.rows else None
     flagged = judge.flagged() if backtest.config.false_positive_rate is not None else None
-    passed = sum(verdict.passed for verdict in verdicts)
+    compared = judge.comparison.result(_COMPARED_SLICES)
+    passed = sum(verdict.passed for verdict in replay.verdicts)
+    refused = len(replay.verdicts) - passed
+    ranking = ranking_of(replay)
+    slices, tried = judge.slices.ranked(_MOST_SLICES)
+    slices = slices[: max(_FEWEST_SLICES, sum(each.off for each in slices))]
     leaks = find_leaks(table)
-    warnings = [*(leak.message for leak in leaks), *_warnings(backtest, quality)]
+    warnings = [leak.message for leak in leaks]
+    warnings += [*_warnings(backtest, quality), *_baseline_warnings(backtest, quality, compared)]
 
     measured = asdict(quality) if quality else {each.name: None for each in fields(Quality)}
     figures = {
@@ -47,41 +66,102 @@ def summarize(backtest: Backtest, table: Table) -> Summary:
         "classes": source.classes,
         "judged": measured.pop("rows") or 0,
         **measured,
+        "baseline": compared and _baseline(backtest, compared),
         "audited": audited and asdict(audited),
         "flagged": flagged and dict(zip(("negatives", "positives"), flagged, strict=True)),
         "unscored": judge.unscored,
+        "unfinished": len(source) - judge.period.finished,
         "late_labels": backtest.late_labels,
         "unreadable_labels": source.unreadable_labels,
         "rejected": dict(backtest.rejected),
         "models": passed,
-        "refused_models": len(verdicts) - passed,
-        **_strongest(backtest),
+        "refused_models": refused,
+        **ranking.as_json(),
+        "slices": named(slices, source, replay.reader),
+        "slices_tried": tried,
         "leaks": [field for leak in leaks for field in leak.fields],
         "warnings": warnings,
     }
-    headline = f"{len(source):,} rows, {backtest.labelled:,} with a label. "
+    headline = _headline(backtest, quality)
     if quality is None:
-        return Summary(headline + "None could be judged.", [], warnings, figures)
-    headline += (
-        f"Each was scored before it was learned from, and {quality.rows:,} in the second half are judged."
-    )
+        return Summary(headline, "", [], [], warnings, ranking, figures)
     lines = [*_quality_lines(quality, source.classes)]
     if audited:
-        gain = _shown(audited.gain and audited.gain / 100, ".2%")
-        lines.append(Line("Audited gain", gain, f"on the {audited.rows:,} audited rows alone"))
-        meaning = f"predicted over observed on those, {_noise(audited)}"
-        lines.append(Line("Audited ratio", _shown(audited.predicted_over_observed, ".3f"), meaning))
+        lines.append(
+            Line("Audited gain", _percent(audited.gain), f"on the {audited.rows:,} audited rows alone")
+        )
+        lines.append(_ratio_line("Audited ratio", audited))
     if flagged:
         negatives, positives = (_shown(share, ".2%") for share in flagged)
         lines.append(Line("Flagged", negatives, f"of negatives, and {positives} of positives"))
-    lines.append(Line("Models", f"{passed:,}", f"went live, and the gate refused {len(verdicts) - passed:,}"))
-    return Summary(headline, lines, warnings, figures)
+    lines.append(Line("Models", f"{passed:,}", f"went live, and the gate refused {refused:,}"))
+    verdict, comparison = _comparison(figures["baseline"]) if compared else ("", [])
+    return Summary(headline, verdict, comparison, lines, warnings, ranking, figures)
+
+
+def _headline(backtest: Backtest, quality: Quality | None) -> str:
+    rows, period = len(backtest.source), backtest.judge.period
+    text = f"{rows:,} rows, {backtest.labelled:,} with a label. "
+    if quality is None:
+        return text + "None could be judged."
+    if (period.first, period.stop) == (rows // 2, period.finished):
+        span = "in the second half"
+    elif backtest.source.timed:
+        start, end = (time_text(backtest.judge.clock.time_at(at)) for at in (period.first, period.stop - 1))
+        span = f"from {start} to {end} UTC"
+    else:
+        span = f"from row {period.first + 1:,} to row {period.stop:,}"
+    text += f"Each was scored before it was learned from, and {quality.rows:,} {span} are judged."
+    if period.stop == period.finished < rows:
+        text += f" The last {rows - period.finished:,} are left out: the log ends before their wait does."
+    return text
+
+
+def _baseline(backtest: Backtest, compared: Compared) -> dict[str, Any]:
+    judge, baseline_quality = backtest.judge, compared.baseline
+    starts = zip(judge.block_starts.tolist(), compared.blocks.tolist(), strict=True)
+    return {
+        "name": backtest.baseline and backtest.baseline.name,
+        "gain": baseline_quality.gain,
+        **asdict(compared.whole),
+        **{name: getattr(baseline_quality, name) for name in ("log_loss", "auc", "predicted_over_observed")},
+        "over_time": [
+            {
+                "row": at + 1,
+                "time": judge.clock.time_at(at) if backtest.source.timed else None,
+                "difference": each,
+            }
+            for at, each in starts
+            if np.isfinite(each)
+        ],
+        "slices": named(compared.slices, backtest.source, backtest.replay.reader),
+    }
+
+
+def _comparison(baseline: dict[str, Any]) -> tuple[str, list[Line]]:
+    name, difference, error = (baseline[key] for key in ("name", "difference", "standard_error"))
+    verdict = f"This run and {name} differ by no more than chance explains."
+    if baseline["sure"]:
+        verdict = f"This run is {'better' if difference > 0 else 'worse'} than {name}."
+    ratio = _shown(baseline["predicted_over_observed"], ".3f")
+    return verdict, [
+        Line(
+            "Difference",
+            f"{difference:+.2f}",
+            f"points of gain, standard error {_shown(error, '.2f')}",
+            baseline["sure"] and difference < 0,
+        ),
+        Line(
+            "This run",
+            _percent(baseline["gain"] + difference),
+            f"gain on the {baseline['rows']:,} rows that both scored",
+        ),
+        Line("Baseline", _percent(baseline["gain"]), f"gain, with predicted over observed {ratio}"),
+    ]
 
 
 def _quality_lines(quality: Quality, classes: tuple[str, ...]) -> Iterator[Line]:
-    yield Line(
-        "Gain", _shown(quality.gain and quality.gain / 100, ".2%"), "less log loss than the base rate has"
-    )
+    yield Line("Gain", _percent(quality.gain), "less log loss than the base rate has")
     yield Line("Log loss", f"{quality.log_loss:.4g}", f"the base rate has {quality.base_log_loss:.4g}")
     if len(classes) == 2:
         positive = "" if classes[1] == "1" else f"; {classes[1]!r} is the positive class"
@@ -92,11 +172,7 @@ def _quality_lines(quality: Quality, classes: tuple[str, ...]) -> Iterator[Line]
         )
     else:
         yield Line("Accuracy", f"{quality.accuracy:.2%}", f"of the likeliest of {len(classes):,} classes")
-    yield Line(
-        "Predicted / observed",
-        _shown(quality.predicted_over_observed, ".3f"),
-        f"{share_text(quality.predicted)} against {share_text(quality.observed)}, {_noise(quality)}",
-    )
+    yield _ratio_line("Predicted / observed", quality)
     yield Line(
         "Calibration error",
         f"{quality.calibration_error:.4f}",
@@ -104,8 +180,18 @@ def _quality_lines(quality: Quality, classes: tuple[str, ...]) -> Iterator[Line]
     )
 
 
-def _noise(quality: Quality) -> str:
-    return "with no positives" if quality.ratio_noise is None else f"standard error {quality.ratio_noise:.3f}"
+def _ratio_line(name: str, quality: Quality) -> Line:
+    ratio, noise = quality.predicted_over_observed, quality.ratio_noise
+    rates = f"{share_text(quality.predicted)} against {share_text(quality.observed)}"
+    if ratio is None or not noise:
+        return Line(name, _shown(ratio, ".3f"), rates)
+    off = abs(ratio - 1) > _MARKED * noise
+    how = f": too {'high' if ratio > 1 else 'low'} by {abs(ratio - 1) / noise:.0f} of them" if off else ""
+    return Line(name, f"{ratio:.3f}", f"{rates}, standard error {noise:.3f}{how}", off)
+
+
+def _percent(gain: float | None) -> str:
+    return _shown(gain and gain / 100, ".2%")
 
 
 def _shown(figure: float | None, style: str) -> str:
@@ -121,7 +207,7 @@ def _warnings(backtest: Backtest, quality: Quality | None) -> Iterator[str]:
     if replay.trainer.live is None:
         refusal = replay.verdicts[-1].reason if replay.verdicts else "there were no examples"
         yield f"No model was trained. {(replay.trainer.missing or refusal).rstrip('.')}."
-    elif judge.unscored and len(times := judge.timeline().times) > 1 and times[0] == times[-1]:
+    elif judge.unscored and judge.clock.time_at(0) == judge.clock.time_at(len(backtest.source)):
         yield (
             f"The rows share one {settings.time_field!r}, and a label helps only later rows. "
             "Give each row its own time, or remove the field: rows with no time are a second apart."
@@ -132,11 +218,16 @@ def _warnings(backtest: Backtest, quality: Quality | None) -> Iterator[str]:
             delays = f"an example takes the whole --wait of {wait}"
         clock = "" if backtest.source.timed else ", and rows with no time are a second apart"
         yield (
-            f"{judge.unscored:,} rows of the second half came before the first model, and are not judged. "
+            f"{judge.unscored:,} rows of the judged period came before the first model, and are not judged. "
             f"Give more rows, or let labels come sooner: {delays}{clock}."
         )
+    elif judge.period.first >= judge.period.finished:
+        yield (
+            "The log ends before the wait of any row of the judged period does. Give a longer log or a "
+            "shorter --wait. If its labels were collected later, say when with --labels-until."
+        )
     elif quality is None:
-        yield "No row of the second half has a label. If silence means no, set --unlabelled negative."
+        yield "No row of the judged period has a label. If silence means no, set --unlabelled negative."
     elif quality.gain is None:
         yield "The judged rows are all of one class, so they show neither gain nor AUC."
     if replay.verdicts and replay.verdicts[-1].figures.get("biased_labels"):
@@ -151,27 +242,15 @@ def _warnings(backtest: Backtest, quality: Quality | None) -> Iterator[str]:
         )
 
 
-def _strongest(backtest: Backtest) -> dict[str, list[dict[str, Any]]]:
-    """The fields and the crosses of the last model that went live."""
-    found: dict[str, Any] = next(
-        (each.figures for each in reversed(backtest.replay.verdicts) if each.passed), {}
-    )
-
-    def name(group: int) -> str:
-        return backtest.replay.reader.names.get(group, "another field") + _KINDS.get(group & 3, "")
-
-    def best(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
-        return sorted((each for each in entries if each["strength"] > 0), key=lambda each: -each["strength"])[
-            :_STRONGEST
-        ]
-
-    return {
-        "fields": [
-            {"field": name(each["group"]), "strength": each["strength"]}
-            for each in best(found.get("groups", []))
-        ],
-        "crosses": [
-            {"fields": [*map(name, each["groups"])], "strength": each["strength"]}
-            for each in best(found.get("crosses", []))
-        ],
-    }
+def _baseline_warnings(
+    backtest: Backtest, quality: Quality | None, compared: Compared | None
+) -> Iterator[str]:
+    if (baseline := backtest.baseline) is None or quality is None:
+        return
+    yield from baseline.warnings()
+    if compared is None:
+        yield f"Too few of the judged rows have a probability from {baseline.name} to compare with."
+    elif left_out := quality.rows - compared.whole.rows:
+        yield f"{left_out:,} judged rows have no probability from {baseline.name}, and are not compared."
+    elif compared.whole.standard_error == compared.whole.difference == 0:
+        yield f"{baseline.name} changed no score. Check its settings, and the names of its fields."

@@ -7,9 +7,9 @@ from dataclasses import replace
 import click
 
 from oddsmith.errors import UserError
-from oddsmith.kinds import duration_text
+from oddsmith.setting_types import duration_text
 from oddsmith.settings import Settings, with_settings
-from oddsmith_core.config import Schema
+from oddsmith_core.data.config import Schema
 
 
 @click.command()
@@ -30,13 +30,13 @@ def command(settings: Settings, feature: str, word: bool, as_json: bool) -> None
     from rich.table import Table
     from rich.text import Text
 
-    from oddsmith.service.visiting import Visit, visit
+    from oddsmith.service.inspection import ServiceInspector, inspect_service
 
-    async def look_up(service: Visit) -> dict:
+    async def look_up(service: ServiceInspector) -> dict:
         key = _key(service.definition.schema, field, value, word)
         return (await service.replica()).counts.lookup(key, time.time())
 
-    found = visit(settings, look_up)
+    found = inspect_service(settings, look_up)
     if as_json:
         click.echo(json.dumps({"field": field, "value": value, **found}))
         return
@@ -51,9 +51,12 @@ def command(settings: Settings, feature: str, word: bool, as_json: bool) -> None
 
 def _key(schema: Schema, field: str, value: str, word: bool) -> int:
     """By reading an event that holds the value, so that it is spelled as in the stream."""
-    from oddsmith_core.keys import VALUE, VALUE_BITS
-    from oddsmith_core.reading import Reader
+    from oddsmith_core.data.feature_keys import VALUE, VALUE_BITS
+    from oddsmith_core.features.derived.fields import has_only_sizes
+    from oddsmith_core.features.reader import Reader
 
+    if has_only_sizes(field):
+        raise UserError(f"{field!r} is a number whose exact values are not counted. Look up its source.")
     if field.startswith("mail."):
         event, word = {"mail": f"From: {value}\nTo: {value}\nSubject: {value} .\n\n{value} ."}, True
     else:

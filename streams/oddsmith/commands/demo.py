@@ -1,17 +1,16 @@
 """`oddsmith demo`: the whole service on this machine, with traffic to watch."""
 
 from contextlib import ExitStack
-from pathlib import Path
 
 import click
 
 from oddsmith.errors import UserError
-from oddsmith.inputs import read_file, with_file
+from oddsmith.inputs import Inputs, with_inputs
 from oddsmith.settings import Settings, with_settings
 
 
 @click.command()
-@with_file
+@with_inputs
 @click.option(
     "--events",
     type=click.IntRange(0),
@@ -30,9 +29,7 @@ from oddsmith.settings import Settings, with_settings
 @with_settings("http", "brokers", "records", "unlabelled", "wait", "files", "maven_mirror")
 def command(
     settings: Settings,
-    file: Path | None,
-    spam: tuple[Path, ...],
-    ham: tuple[Path, ...],
+    inputs: Inputs,
     events: int | None,
     rate: int | None,
     traffic_only: bool,
@@ -51,13 +48,13 @@ def command(
         )
     with ExitStack() as stack:
         source = None
-        if file or spam or ham:
-            source = stack.enter_context(read_file(file, settings, spam, ham, labelled=True))
+        if inputs:
+            source = stack.enter_context(inputs.read(settings, labelled=True))
 
-        from oddsmith.demo import programme, show
+        from oddsmith.demo import plan, run
 
         if source:
-            chosen = programme.of_file(source, settings, events, rate)
+            chosen = plan.of_file(source, settings, events, rate)
         else:
-            chosen = programme.simulated(settings, events, rate)
-        show.play(chosen, traffic_only)
+            chosen = plan.simulated(settings, events, rate)
+        run.play(chosen, traffic_only)

@@ -1,13 +1,18 @@
 """`oddsmith models`: the published models, the gate's verdicts, rollback and export."""
 
 import json
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import click
 
+from oddsmith.errors import UserError
+from oddsmith.inputs import Inputs, with_inputs
 from oddsmith.settings import Settings, with_settings
+from oddsmith.text import printable, share_text, slice_text
+from oddsmith.writing import write_whole
 
 _as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 _number = click.argument("number", type=click.IntRange(1), required=False)
@@ -16,7 +21,7 @@ _STRONGEST = 10
 
 @click.group()
 def command() -> None:
-    """List, inspect, pin and export the models."""
+    """List, inspect, compare, pin and export the models."""
 
 
 @command.command("list")
@@ -28,9 +33,12 @@ def list_(settings: Settings, as_json: bool) -> None:
     from rich.table import Column, Table
     from rich.text import Text
 
-    from oddsmith.service.visiting import Visit, visit
+    from oddsmith.service.inspection import ServiceInspector, inspect_service
 
-    models = visit(settings, Visit.itself).catalog.summaries()
+    catalog = inspect_service(settings, ServiceInspector.itself).catalog
+    models = catalog.summaries()
+    for each in catalog.unfinished_forgettings:
+        click.echo(f"The trainer has yet to forget the labels {each.description}.", err=as_json)
     if as_json:
         click.echo(json.dumps(models))
     elif not models:
@@ -50,11 +58,11 @@ def list_(settings: Settings, as_json: bool) -> None:
 @with_settings("kafka")
 def show(settings: Settings, number: int | None, as_json: bool) -> None:
     """Show a model's figures and its strongest fields. With no NUMBER, the live one's."""
-    from oddsmith.service.visiting import Visit, visit
+    from oddsmith.service.inspection import ServiceInspector, inspect_service
 
-    service = visit(settings, Visit.itself)
+    service = inspect_service(settings, ServiceInspector.itself)
     verdict = service.verdict(number)
-    model = {**service.catalog.summary(verdict), **service.catalog.strongest(verdict)}
+    model = {**service.catalog.summary(verdict), **service.catalog.ranking(verdict).as_json()}
     if as_json:
         click.echo(json.dumps(model))
         return
@@ -63,7 +71,7 @@ def show(settings: Settings, number: int | None, as_json: bool) -> None:
     )
     click.echo(f"{model['reason']}\n")
     for name, value in model["figures"].items():
-        click.echo(f"{name.replace('_', ' '):<24}{f'{value:.5g}' if isinstance(value, float) else value}")
+        click.echo(f"{name.replace('_', ' '):<24}{_figure(value)}")
     for kind in ("fields", "crosses"):
         if model[kind]:
             click.echo(f"\nStrongest {kind}:")
@@ -72,13 +80,53 @@ def show(settings: Settings, number: int | None, as_json: bool) -> None:
 
 
 @command.command()
+@click.argument("first", metavar="A")
+@click.argument("second", metavar="B")
+@with_inputs
+@_as_json
+@with_settings("kafka", "schema_registry")
+def diff(settings: Settings, first: str, second: str, inputs: Inputs, as_json: bool) -> None:
+    """Say why scores moved from model A to model B.
+
+    Each is a model's number, or an exported file. Both score the newest events of FILE, or else of the
+    service's events topic. It names the change in level, and the fields and values whose effect changed most.
+    """
+    from oddsmith import model_diff
+    from oddsmith.exported import ExportedModel
+    from oddsmith.service.inspection import export_of, inspect_service
+    from oddsmith_core.features.reader import Reader
+
+    if not inputs and not settings.brokers:
+        raise UserError(
+            "A model holds only hashes, which events give names to. Give a FILE of events, or --brokers."
+        )
+    before, after = export_of(settings, first), export_of(settings, second)
+    if first.isdecimal() and second.isdecimal():
+        # The counts of a running service move between two reads.
+        before = replace(after, model=before.model)
+    if inputs:
+        with inputs.read(settings, verbatim=True) as source:
+            records, schema = model_diff.newest_in_file(source), replace(after.schema, format="json")
+    else:
+        records = inspect_service(
+            settings, lambda service: model_diff.newest_in_topic(settings, service.definition.events_topic)
+        )
+        schema = after.schema
+    found = model_diff.diff(ExportedModel(before), ExportedModel(after), records, Reader(schema))
+    if as_json:
+        click.echo(json.dumps(found))
+    else:
+        _print_diff(found)
+
+
+@command.command()
 @click.argument("number", type=click.IntRange(1))
 @with_settings("kafka")
 def pin(settings: Settings, number: int) -> None:
     """Make every scorer use this model until `unpin`. Training goes on."""
-    from oddsmith.service.visiting import visit
+    from oddsmith.service.inspection import inspect_service
 
-    visit(settings, lambda service: service.pin(number))
+    inspect_service(settings, lambda service: service.pin(number))
     click.echo(f"Pinned model {number}. Scorers use it until `oddsmith models unpin`.")
 
 
@@ -86,9 +134,9 @@ def pin(settings: Settings, number: int) -> None:
 @with_settings("kafka")
 def unpin(settings: Settings) -> None:
     """Let scorers follow the newest model again."""
-    from oddsmith.service.visiting import Visit, visit
+    from oddsmith.service.inspection import ServiceInspector, inspect_service
 
-    pinned = visit(settings, Visit.unpin).catalog.pin
+    pinned = inspect_service(settings, ServiceInspector.unpin).catalog.pin
     click.echo(
         f"Unpinned model {pinned.number}. Scorers use the newest." if pinned else "No model was pinned."
     )
@@ -107,14 +155,41 @@ def export(settings: Settings, number: int | None, out: Path | None) -> None:
 
     `oddsmith.exported.load` and `oddsmith explain --model` then score with it, with no broker.
     """
-    from oddsmith.service.visiting import visit
+    from oddsmith.service.inspection import inspect_service
     from oddsmith_core import wire
 
-    exported = visit(settings, lambda service: service.export(number))
+    exported = inspect_service(settings, lambda service: service.export(number))
     out, data = out or Path(f"model-{exported.model.number}.oddsmith"), wire.encode(exported)
-    with click.open_file(out, "wb", atomic=True) as file:
-        file.write(data)
+    write_whole(out, [data])
     click.echo(f"Wrote model {exported.model.number} with its counts to {out} ({len(data) / 1e6:.1f} MB).")
+
+
+def _print_diff(found: dict[str, Any]) -> None:
+    (first, second), levels = found["models"], found["level"]
+    click.echo(f"From model {first} to model {second}, on {found['events']:,} events.\n")
+    for each in sorted(levels, key=lambda each: -abs(each["after"] - each["before"]))[:_STRONGEST]:
+        of_class = f" of {printable(each['class'])}" if len(levels) > 1 else ""
+        rates = f"from {share_text(each['before'])} to {share_text(each['after'])}"
+        click.echo(
+            f"Level{of_class}: the mean probability went {rates} ({each['after'] / each['before'] - 1:+.1%})."
+        )
+    if not found["fields"]:
+        click.echo("No field's effect changed.")
+        return
+    click.echo("\nFields, by the typical change of their effect in log-odds:")
+    for each in found["fields"][:_STRONGEST]:
+        click.echo(f"{each['change']:>8.2f}  {printable(each['field'])}")
+    click.echo("\nValues, with their change and their share of the events:")
+    for each in found["values"][:_STRONGEST]:
+        of_class = f", for {printable(each['class'])}" if len(levels) > 1 else ""
+        click.echo(f"{each['change']:>+8.2f}  {share_text(each['share']):>7}  {slice_text(each)}{of_class}")
+
+
+def _figure(value: Any) -> str:
+    if isinstance(value, dict):
+        parts = ((printable(name), _figure(each), isinstance(each, dict)) for name, each in value.items())
+        return ", ".join(f"{name} ({text})" if nested else f"{name} {text}" for name, text, nested in parts)
+    return f"{value:.5g}" if isinstance(value, float) else str(value)
 
 
 def _state(model: dict[str, Any]) -> str:

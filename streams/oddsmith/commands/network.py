@@ -1,23 +1,24 @@
 """`oddsmith network`: which fields predict which, in a file or in the service's window."""
 
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from oddsmith.errors import UserError
-from oddsmith.inputs import progress_bar, read_file, with_file
+from oddsmith.inputs import Inputs, progress_bar, with_inputs
 from oddsmith.settings import Settings, with_settings
 from oddsmith.text import printable
 
 if TYPE_CHECKING:
-    from oddsmith_core.network import Network, Table
+    from oddsmith_core.importance import Network, Table
+    from oddsmith_core.importance.ablation import Ranking
 
-_EDGES_PRINTED = 15
+_EDGES_PRINTED, _FIELDS_PRINTED = 15, 5
 
 
 @click.command()
-@with_file
+@with_inputs
 @click.option(
     "--out",
     type=click.Path(dir_okay=False, readable=False, path_type=Path),
@@ -26,12 +27,12 @@ _EDGES_PRINTED = 15
     help="Write an interactive page, a picture, or the graph. May be repeated.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the nodes, edges and advice as JSON.")
-@with_settings("kafka", "id_field", "time_field", "label_field", "ignore", "classes", "unlabelled", "files")
+@with_settings(
+    "kafka", "id_field", "time_field", "label_field", "ignore", "classes", "unlabelled", "wait", "files"
+)
 def command(
     settings: Settings,
-    file: Path | None,
-    spam: tuple[Path, ...],
-    ham: tuple[Path, ...],
+    inputs: Inputs,
     out: tuple[Path, ...],
     as_json: bool,
 ) -> None:
@@ -42,7 +43,7 @@ def command(
     --brokers.
     """
     from oddsmith.network import forms
-    from oddsmith_core.network import FEWEST_ROWS, learn
+    from oddsmith_core.importance import FEWEST_ROWS, learn
 
     for path in out:
         if path.suffix.lower() not in forms.BY_SUFFIX:
@@ -51,18 +52,18 @@ def command(
             raise UserError(
                 f"--out {path} is in a folder that does not exist. Create it, or write elsewhere."
             )
-        if file and file.exists() and path.exists() and path.samefile(file):
+        if path.exists() and any(each.exists() and path.samefile(each) for each in inputs.paths):
             raise UserError(f"--out {path} would write over the input. Name another file.")
-    title, table = _of_file(settings, file, spam, ham) if file or spam or ham else _of_window(settings)
+    title, table, ranking = _of_files(settings, inputs) if inputs else _of_window(settings)
     if len(table.typical) < FEWEST_ROWS:
         raise UserError(
             f"A network needs at least {FEWEST_ROWS} rows, and {title} has {len(table.typical)}. "
-            + ("Give a longer file." if file or spam or ham else "Try again once more labels have come.")
+            + ("Give a longer file." if inputs else "Try again once more labels have come.")
         )
     if not table.fields:
         raise UserError(f"There are no fields in {title}, other than ids, times and labels. Check --ignore.")
     with progress_bar("Growing trees", 1) as show:
-        network = learn(table, show)
+        network = learn(table, ranking, show)
     for path in out:
         path.write_text(forms.BY_SUFFIX[path.suffix.lower()](network, title), "utf-8")
         click.echo(f"The network is in {path}", err=True)
@@ -72,27 +73,27 @@ def command(
         _print(network, f"{title}: {forms.describe(network)}")
 
 
-def _of_file(
-    settings: Settings, file: Path | None, spam: tuple[Path, ...], ham: tuple[Path, ...]
-) -> tuple[str, "Table"]:
-    from oddsmith.network.file import table_of_file
+def _of_files(settings: Settings, inputs: Inputs) -> tuple[str, "Table", "Ranking | None"]:
+    from oddsmith.network.file import study_file
 
     with (
-        read_file(file, settings, spam, ham, labelled="label_field" in settings.given, packed=True) as source,
+        inputs.read(
+            settings, labelled="label_field" in settings.given, any_order=True, packed=True
+        ) as source,
         progress_bar("Sampling", 1) as show,
     ):
-        return PurePath(source.name).name if file else "the mail", table_of_file(source, settings, show)
+        return source.title if inputs.files else "the mail", *study_file(source, settings, show)
 
 
-def _of_window(settings: Settings) -> tuple[str, "Table"]:
-    from oddsmith.network.window import table_of_window
-    from oddsmith.service.visiting import visit
+def _of_window(settings: Settings) -> tuple[str, "Table", "Ranking | None"]:
+    from oddsmith.network.window import study_window
+    from oddsmith.service.inspection import inspect_service
 
     if not settings.brokers:
         raise UserError("Give a FILE, or --brokers for the training window of a service.")
     with progress_bar("Reading the window", 1) as show:
-        table = visit(settings, lambda service: table_of_window(service, settings, show))
-    return f"the window of {settings.name}", table
+        studied = inspect_service(settings, lambda service: study_window(service, settings, show))
+    return f"the window of {settings.name}", *studied
 
 
 def _print(network: "Network", headline: str) -> None:
@@ -101,6 +102,9 @@ def _print(network: "Network", headline: str) -> None:
 
     console = Console(markup=False, highlight=False, emoji=False)
     console.print(printable(headline))
+    if network.strongest:
+        strongest = ", ".join(field.name for field in network.strongest[:_FIELDS_PRINTED])
+        console.print(f"\nStrongest fields: {printable(strongest)}")
     label = next((node.name for node in network.nodes if node.kind == "label"), None)
     table = Table(
         *(Column(name, overflow="fold") for name in ("field", "helps to predict")),

@@ -6,7 +6,7 @@ from dataclasses import replace
 import click
 
 from oddsmith.errors import UserError
-from oddsmith.listening import listen
+from oddsmith.listening import listen, listen_for_mail
 from oddsmith.settings import SECTIONS, Settings, with_settings
 
 
@@ -34,6 +34,11 @@ def command(settings: Settings, port: int) -> None:
     with ExitStack() as stack:
         # Before anything else, so that a taken port costs no wait.
         listener, check = stack.enter_context(listen(settings)), None
+        mail_sockets = {
+            protocol: stack.enter_context(listen_for_mail(address, f"--{protocol}", settings))
+            for protocol, address in (("spamd", settings.spamd), ("milter", settings.milter))
+            if address
+        }
         if settings.brokers is None:
             from oddsmith.embedded import EmbeddedKafka
 
@@ -43,4 +48,4 @@ def command(settings: Settings, port: int) -> None:
 
         from oddsmith.service.process import run
 
-        run(settings, listener, check)
+        run(settings, listener, mail_sockets, check)

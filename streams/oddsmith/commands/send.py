@@ -1,29 +1,25 @@
 """`oddsmith send`: a file's rows as events, and its labels as records of their own."""
 
-from pathlib import Path
-
 import click
 
 from oddsmith.errors import UserError
-from oddsmith.inputs import progress_bar, read_file, with_file
+from oddsmith.inputs import Inputs, progress_bar, with_inputs
 from oddsmith.settings import Settings, with_settings
 
 
 @click.command()
-@with_file
+@with_inputs
 @click.option("--rate", type=float, metavar="N", help="Events a second.  [default: as fast as possible]")
 @with_settings(
     *("kafka", "events_topic", "labels_topic", "partitions", "files"),
-    *("format", "id_field", "time_field", "label_field", "label_time_field"),
+    *("format", "id_field", "time_field", "label_field", "label_time_field", "default_label"),
 )
-def command(
-    settings: Settings, file: Path | None, spam: tuple[Path, ...], ham: tuple[Path, ...], rate: float | None
-) -> None:
-    """Publish a file as events, and its labels as separate records.
+def command(settings: Settings, inputs: Inputs, rate: float | None) -> None:
+    """Publish files as events, and their labels as separate records.
 
-    FILE is CSV, TSV, JSON Lines or Parquet, plain or gzipped; - is standard input. Rows go out in time
-    order, and labels in the order in which they became known. Nothing is sent until the whole file has
-    been read without a fault.
+    FILE is read as by `backtest`. Rows go out in time order, and labels in the order in which they became
+    known. Nothing is sent until every file has been read without a fault. With --labels and no FILE, only
+    labels are sent.
     """
     from oddsmith.kafka.connection import client_options
     from oddsmith.kafka.tasks import run_until_stopped
@@ -33,7 +29,7 @@ def command(
         raise UserError(f"--rate cannot be {rate:g}. Give the events a second, above 0.")
     client_options(settings)  # Refuses a missing --brokers before a long read.
     sent = Sent()
-    with read_file(file, settings, spam, ham, verbatim=True) as source:
+    with inputs.read(settings, verbatim=True) as source:
 
         def report(so_far: Sent) -> None:
             nonlocal sent
@@ -44,12 +40,18 @@ def command(
             with progress_bar("Sending", len(source)) as show:
                 run_until_stopped(
                     publish(
-                        settings, source, source.classes, rate=rate, largest=source.largest, progress=report
+                        settings,
+                        source,
+                        source.classes,
+                        label_records=source.label_records(),
+                        rate=rate,
+                        largest=source.largest,
+                        progress=report,
                     )
                 )
         finally:
             # Also after a failure or Ctrl-C, since what has gone out stays out.
-            if sent.events:
+            if sent.events or sent.labels:
                 click.echo(
                     f"Sent {sent.events:,} events to {settings.events_topic} "
                     f"and {sent.labels:,} labels to {settings.labels_topic}."

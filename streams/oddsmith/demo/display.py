@@ -15,7 +15,7 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
-from oddsmith.demo.programme import CHANGES, Programme
+from oddsmith.demo.plan import CHANGES, Plan
 from oddsmith.demo.scoreboard import Scoreboard
 
 _LINE_SECONDS = 3.0
@@ -23,8 +23,8 @@ _RATE_SECONDS = 3.0
 
 
 class Display:
-    def __init__(self, programme: Programme, live: Live) -> None:
-        self._programme, self._live = programme, live
+    def __init__(self, plan: Plan, live: Live) -> None:
+        self._plan, self._live = plan, live
         self._spinner = Spinner("dots")
         self._topic, self._printed = "", -math.inf
         self._history: deque[tuple[float, int]] = deque()
@@ -38,14 +38,14 @@ class Display:
         self._show(self._spinner, doing, f"{doing}{detail}")
 
     def figures(self, board: Scoreboard, status: dict[str, Any] | None) -> None:
-        programme, now = self._programme, time.monotonic()
+        plan, now = self._plan, time.monotonic()
         self._history.append((now, board.scored))
         while len(self._history) > 2 and self._history[1][0] < now - _RATE_SECONDS:
             self._history.popleft()
         then, before = self._history[0]
         speed = (board.scored - before) / (now - then) if now > then else 0
 
-        of = f" of {programme.events:,}" if programme.events else ""
+        of = f" of {plan.events:,}" if plan.events else ""
         missing = status and status["trainer"] and status["trainer"]["missing"]
         rows = {
             "Scored": f"{board.scored:,}{of} events, {speed:,.0f} a second",
@@ -68,10 +68,10 @@ class Display:
         grid.add_column(style="bold", width=9)
         for name, text in rows.items():
             grid.add_row(name, Text(text))
-        parts: list[RenderableType] = [ProgressBar(programme.events, board.scored), "", grid]
+        parts: list[RenderableType] = [ProgressBar(plan.events, board.scored), "", grid]
         if board.campaigns and recent:
             parts += ["", self._campaigns(board)]
-        title = Text(f"oddsmith demo: {programme.title}")
+        title = Text(f"oddsmith demo: {plan.title}")
         self._show(Panel(Group(*parts), title=title, subtitle="Ctrl-C ends it", width=80), "figures", line)
 
     def _campaigns(self, board: Scoreboard) -> Table:
@@ -91,11 +91,11 @@ class Display:
 
 
 @contextmanager
-def displayed(programme: Programme) -> Iterator[Display]:
+def displayed(plan: Plan) -> Iterator[Display]:
     live = Live(console=Console(stderr=True), transient=True, refresh_per_second=4, redirect_stdout=False)
     if live.console.is_interactive:
         live.start()
     try:
-        yield Display(programme, live)
+        yield Display(plan, live)
     finally:
         live.stop()

@@ -6,18 +6,18 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from oddsmith.demo.programme import CHANGES, Programme
+from oddsmith.demo.plan import CHANGES, Plan
 from oddsmith.demo.scoreboard import Scoreboard
-from oddsmith_core.measures import Quality
+from oddsmith_core.data.metrics import Quality
 
 _SPAN_SECONDS = 3
 
 
 def summarise(
-    programme: Programme, board: Scoreboard, sent: int, status: dict[str, Any] | None, finished: bool
+    plan: Plan, board: Scoreboard, sent: int, status: dict[str, Any] | None, finished: bool
 ) -> None:
     console = Console(highlight=False)
-    counts = f"Sent {sent:,} events of {programme.title}, and read {board.scored:,} scored records"
+    counts = f"Sent {sent:,} events of {plan.title}, and read {board.scored:,} scored records"
     lines = [f"{counts}, with {board.surplus:,} duplicates or strays."]
     if not finished:
         lines.insert(0, "Stopped early, with some events still on their way.")
@@ -27,13 +27,13 @@ def summarise(
             f"The service joined {status['labels'].get('joined', 0):,} labels, published {passed:,} models, "
             f"and wrote {sum(status['dead_letters'].values()):,} dead letters."
         )
-    if not board.ours.rows:
+    if not board.served.rows:
         missing = status and status["trainer"] and status["trainer"]["missing"]
         early = "No labelled event of the second half was scored by a model, so there is nothing to judge."
         lines.append(f"{early} {missing or 'Let the demo run for longer, or with more --events.'}")
     console.print(Text("\n".join(lines)), soft_wrap=True)
-    if board.ours.rows:
-        console.print(f"\nOver {board.ours.rows:,} events from number {board.judged_from:,} on:")
+    if board.served.rows:
+        console.print(f"\nOver {board.served.rows:,} events from number {board.judged_from:,} on:")
         console.print(_quality(board))
         if board.campaigns:
             console.print("\nClick rate, predicted / true, in the campaigns that changed there:")
@@ -51,9 +51,9 @@ def _quality(board: Scoreboard) -> Table:
             "" if ratio is None else f"{ratio:.3f} ± {quality.ratio_noise:.3f}",
         ]
 
-    table, ours = _table("Log loss", "Gain", "AUC", "Predicted / observed"), board.ours.quality()
-    table.add_row("The base rate", f"{ours.base_log_loss:.4f}")
-    table.add_row("oddsmith", *figures(ours), style="bold")
+    table, served = _table("Log loss", "Gain", "AUC", "Predicted / observed"), board.served.quality()
+    table.add_row("The base rate", f"{served.base_log_loss:.4f}")
+    table.add_row("oddsmith", *figures(served), style="bold")
     if board.truth.rows:
         table.add_row("The true probabilities", *figures(board.truth.quality()))
     return table

@@ -10,10 +10,10 @@ from typing import Self
 
 from filelock import FileLock, Timeout
 
+from oddsmith.child_process import ChildProcess
 from oddsmith.embedded import jars, java
-from oddsmith.embedded.node import HOST, Node, format_properties, free_ports, require_free
+from oddsmith.embedded.node import HOST, KafkaNode, format_properties, free_ports, require_free
 from oddsmith.errors import UserError
-from oddsmith.tether import Tethered
 
 _START_SECONDS = 180.0
 _STOP_SECONDS = 15.0
@@ -42,8 +42,8 @@ class EmbeddedKafka:
         self._mirror = maven_mirror
         self._lock = FileLock(self._folder / "kafka.lock", thread_local=False)
         self._jars: list[Path] = []
-        self._nodes: list[Node] = []
-        self._running: dict[int, Tethered] = {}
+        self._nodes: list[KafkaNode] = []
+        self._running: dict[int, ChildProcess] = {}
 
     @property
     def address(self) -> str:
@@ -77,7 +77,7 @@ class EmbeddedKafka:
             if number not in self._running:
                 folder = self._nodes[number].folder
                 command = java.command(self._jars, "kafka.Kafka", str(folder / "server.properties"))
-                self._running[number] = Tethered(command, folder / "server.log")
+                self._running[number] = ChildProcess(command, folder / "server.log")
         deadline = time.monotonic() + _START_SECONDS
         while wait and not all("Kafka Server started" in self._running[n].output() for n in numbers):
             self.check()
@@ -116,16 +116,19 @@ class EmbeddedKafka:
         if self._port:
             ports = [self._port, *(port for port in ports if port != self._port)]
         self._nodes = [
-            Node(number, self._folder / f"node-{number}", *ports[3 * number : 3 * number + 3])
+            KafkaNode(number, self._folder / f"node-{number}", *ports[3 * number : 3 * number + 3])
             for number in range(self._size)
         ]
         cluster_id = self._cluster_id()
         for node in self._nodes:
             node.folder.mkdir(exist_ok=True)
             properties = node.folder / "server.properties"
-            properties.write_text(format_properties(node.properties(self._nodes) | self._overrides))
+            properties.write_text(format_properties(self._properties(node)))
             if not (node.folder / "log" / "meta.properties").exists():
                 self._format(properties, cluster_id)
+
+    def _properties(self, node: KafkaNode) -> dict[str, object]:
+        return node.properties(self._nodes) | self._overrides
 
     def _cluster_id(self) -> str:
         file = self._folder / "cluster"
@@ -154,7 +157,7 @@ class EmbeddedKafka:
             self._lock.release()
 
 
-def _failure(what: str, process: Tethered) -> UserError:
+def _failure(what: str, process: ChildProcess) -> UserError:
     return UserError(f"The embedded Kafka {what}: {_cause(process.output())} Its log is {process.log}.")
 
 

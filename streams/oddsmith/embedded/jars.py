@@ -16,6 +16,7 @@ from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn
 
 from oddsmith.errors import UserError
+from oddsmith.writing import write_whole
 
 BROKER_LOCK = Path(__file__).with_name("broker.lock")
 
@@ -114,6 +115,4 @@ def _download(jar: Jar, repository: str, folder: Path, advance: Callable[[int], 
         raise UserError(
             f"{jar.name} from {source} does not match its pinned SHA-256, and was not kept. {way_out}"
         )
-    partial_file = folder / f"{jar.name}.part"
-    partial_file.write_bytes(content)
-    partial_file.replace(folder / jar.name)
+    write_whole(folder / jar.name, [content])

@@ -3,24 +3,28 @@
 import errno
 import random
 import socket
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
+from itertools import cycle, islice
 from pathlib import Path
 
 from oddsmith.errors import UserError
 
 HOST = "127.0.0.1"
+PORTS = range(20000, 32000)
+"""Below those that systems hand to outgoing connections, which could take one before Kafka does."""
 
 
 @dataclass(frozen=True)
-class Node:
+class KafkaNode:
     number: int
     folder: Path
     client_port: int
     internal_port: int
     controller_port: int
 
-    def properties(self, cluster: Sequence["Node"]) -> dict[str, object]:
+    def properties(self, cluster: Sequence["KafkaNode"]) -> dict[str, object]:
         size = len(cluster)
         majority = size // 2 + 1
         listeners = f"CLIENT://{HOST}:{self.client_port},INTERNAL://{HOST}:{self.internal_port}"
@@ -82,9 +86,8 @@ def require_free(port: int) -> None:
 
 
 def free_ports(count: int) -> list[int]:
-    """Ports below those that systems hand to outgoing connections, which could take one before Kafka does."""
     ports = []
-    for port in random.SystemRandom().sample(range(20000, 32000), 1000):
+    for port in islice(_candidates(), len(PORTS)):
         try:
             _bind(port)
         except OSError:
@@ -92,7 +95,13 @@ def free_ports(count: int) -> list[int]:
         ports.append(port)
         if len(ports) == count:
             return ports
-    raise UserError(f"Found no free port on {HOST} between 20000 and 32000. Is the loopback interface up?")
+    raise UserError(f"Found no free port on {HOST} from {PORTS[0]} to {PORTS[-1]}. Is loopback up?")
+
+
+@cache
+def _candidates() -> Iterator[int]:
+    """One fixed cycle, so that a port which was given out but is not bound yet is not given out again."""
+    return cycle(random.SystemRandom().sample(PORTS, len(PORTS)))
 
 
 def _bind(port: int) -> None:

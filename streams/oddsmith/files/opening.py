@@ -1,100 +1,138 @@
-"""A file's bytes, whether it is plain, gzipped or a pipe."""
+"""A file's bytes, whether it is plain, compressed or a pipe."""
 
-import shutil
+import codecs
 import sys
 import tempfile
-from codecs import BOM_UTF8
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO
 
 import pyarrow as pa
+from xopen import xopen
 
 from oddsmith.errors import UserError
 
 BLOCK = 8 << 20
 """How much is read at a time."""
+STANDARD_INPUT = Path("-")
 
 
 class Input:
-    """Can be read more than once. What needs a copy for that gets one, until `stack` closes."""
+    """A plain file that can be read more than once. A pipe or a compressed file is copied for that.
 
-    def __init__(self, path: Path, stack: ExitStack) -> None:
-        self.name = "standard input" if str(path) == "-" else str(path)
+    The copy lasts until `stack` closes. `progress` is told the share of the work on this file that is done.
+    """
+
+    def __init__(
+        self, path: Path, stack: ExitStack, progress: Callable[[float], None] = lambda share: None
+    ) -> None:
+        self.name = "standard input" if path == STANDARD_INPUT else str(path)
         self.path = path
-        self._stack = stack
-        self._raw: pa.NativeFile | None = None
-        if str(path) == "-":
-            self._replace(sys.stdin.buffer)
-        elif path.is_dir():
-            raise UserError(f"{path} is a folder. Name a file, or give folders of mail as --spam and --ham.")
-        else:
-            with path.open("rb") as file:
-                if not path.is_file():
-                    self._replace(file)
-        with self.path.open("rb") as file:
-            self._gzipped = file.read(2) == b"\x1f\x8b"
+        self._stack, self._progress = stack, progress
+        self._copy: tempfile.TemporaryDirectory[str] | None = None
+        self._reading: pa.NativeFile | None = None
+        self._share_before = 0.0
+        with open_binary(path) as raw:
+            content = _Decompressed(raw, self.name)
+            if content.compressed or path == STANDARD_INPUT or not path.is_file():
+                self._share_before = 0.5
+                self.rewrite(self._reported(content, raw))
         self._skip_mark()
 
     @contextmanager
     def open(self, skip: int = 0) -> Iterator[pa.NativeFile]:
         """The content from `skip` bytes on. A byte-order mark is no part of it."""
         # Arrow reads ahead on threads of its own, which must not call back into Python.
-        self._raw = raw = pa.OSFile(bytes(self.path))
+        self._reading = stream = pa.OSFile(bytes(self.path))
         try:
-            stream = pa.CompressedInputStream(raw, "gzip") if self._gzipped else raw
-            stream.read(self._mark + skip)
+            stream.seek(self.start + skip)
             yield stream
-        except OSError as error:
-            if error.errno or not self._gzipped:
-                raise
-            raise UserError(
-                f"{self.name} is a damaged or cut-off gzip file ({error}). Copy it again."
-            ) from None
         finally:
             # Those threads may still be reading, so the file closes with its last user.
-            self._raw = None
+            self._reading = None
 
     def head(self, size: int) -> bytes:
         with self.open() as stream:
             return stream.read(size)
 
-    def whole(self) -> bytes:
-        with self.open() as stream:
-            return stream.read()
+    def lines(self) -> Iterator[bytes]:
+        """Each with its end, be that LF, CRLF or CR."""
+        with self.path.open(encoding="latin-1", newline="") as file:
+            file.seek(self.start)
+            for line in file:
+                yield line.encode("latin-1")
 
-    @property
-    def share_read(self) -> float:
-        if self._raw is None or self._raw.closed:
-            return 1.0
-        return self._raw.tell() / max(1, self.path.stat().st_size)
-
-    def unpacked(self) -> Path:
-        """The path of a plain file, for formats that are not read from start to end."""
-        if self._gzipped:
-            with self.open() as stream:
-                self._replace(stream)
-        return self.path
+    def report_progress(self) -> None:
+        if self._reading is not None and not self._reading.closed:
+            share = self._reading.tell() / max(1, self.path.stat().st_size)
+            self._progress(self._share_before + share * (1 - self._share_before))
 
     def transcode(self, encoding: str) -> None:
         """From here on, the bytes are UTF-8."""
         with self.open() as stream:
+            texts = codecs.iterdecode(iter(partial(stream.read, BLOCK), b""), encoding)
             try:
-                self._replace(pa.transcoding_input_stream(stream, encoding, "utf-8"))
+                self.rewrite(text.encode() for text in texts)
             except UnicodeError as error:
                 raise UserError(f"{self.name} is not in {encoding}: {error}. Check --encoding.") from None
+
+    def rewrite(self, pieces: Iterable[bytes]) -> None:
+        """From here on, these are the content. They may be made from the old one."""
+        folder = tempfile.TemporaryDirectory(prefix="oddsmith-")
+        path = Path(self._stack.enter_context(folder), "copy")
+        with path.open("wb") as copy:
+            copy.writelines(pieces)
+        if self._copy:
+            self._copy.cleanup()
+        self.path, self._copy = path, folder
         self._skip_mark()
 
     def _skip_mark(self) -> None:
-        self._mark = 0
-        self._mark = len(BOM_UTF8) if self.head(len(BOM_UTF8)) == BOM_UTF8 else 0
+        with self.path.open("rb") as file:
+            self.start = len(codecs.BOM_UTF8) if file.read(3) == codecs.BOM_UTF8 else 0
 
-    def _replace(self, stream: IO[bytes]) -> None:
-        folder = self._stack.enter_context(tempfile.TemporaryDirectory(prefix="oddsmith-"))
-        self.path, self._gzipped, self._mark = Path(folder, "copy"), False, 0
-        with self.path.open("wb") as copy:
-            shutil.copyfileobj(stream, copy, BLOCK)
+    def _reported(self, content: "_Decompressed", raw: IO[bytes]) -> Iterator[bytes]:
+        size = self.path.stat().st_size if self.path.is_file() and raw.seekable() else 0
+        while block := content.read(BLOCK):
+            yield block
+            if size:
+                self._progress(self._share_before * raw.tell() / size)
+
+
+class _Decompressed:
+    """Reads gzip, bzip2, xz and zstd alike, and any other file as it is."""
+
+    def __init__(self, raw: IO[bytes], name: str) -> None:
+        self._stream, self._name = xopen(raw, "rb", threads=0), name
+        self.compressed = self._stream is not raw
+
+    def read(self, size: int) -> bytes:
+        try:
+            return self._stream.read(size)
+        except Exception as error:  # Each codec has errors of its own.
+            if not self.compressed or getattr(error, "errno", None):
+                raise
+            raise UserError(
+                f"{self._name} is a damaged or cut-off compressed file ({error}). Copy it again."
+            ) from None
+
+
+@contextmanager
+def open_binary(path: Path) -> Iterator[IO[bytes]]:
+    """The stream has no name, so that its content and not its suffix says how it is compressed."""
+    if path == STANDARD_INPUT:
+        yield sys.stdin.buffer
+        return
+    with path.open("rb", buffering=0) as named, open(named.fileno(), "rb", closefd=False) as nameless:
+        yield nameless
+
+
+def read_start(path: Path, size: int = -1) -> bytes:
+    """The first bytes of a small file, or all of them, with no copy on disk."""
+    with open_binary(path) as raw:
+        return _Decompressed(raw, str(path)).read(size).removeprefix(codecs.BOM_UTF8)
 
 
 def not_utf8(where: str) -> UserError:

@@ -8,22 +8,25 @@ import pyarrow.parquet
 
 from oddsmith.errors import UserError
 from oddsmith.files import columns, parts
+from oddsmith.files.folders import Partition
 from oddsmith.files.opening import BLOCK, Input
 from oddsmith.settings import Settings
 
 _MOST_CELLS = 1 << 20
 
 
-def read(file: Input, settings: Settings, labelled: bool) -> Iterator[parts.Part]:
-    file.unpacked()
+def read(file: Input, settings: Settings, first_row: int, partition: Partition) -> Iterator[parts.Part]:
     try:
         with file.open() as stream:
-            reader = pyarrow.parquet.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
+            reader = pyarrow.parquet.ParquetFile(
+                stream, buffer_size=1 << 20, pre_buffer=False, arrow_extensions_enabled=True
+            )
             header = _flattened(reader.schema_arrow.empty_table()).column_names
-            names = columns.field_names(file.name, header, settings, labelled)
+            names = columns.field_names(file.name, header, settings)
             batches = reader.iter_batches(_batch_rows(reader.metadata), use_threads=False)
-            yield from columns.to_parts((_table(batch, names) for batch in batches), settings, checked=False)
-    except (pa.ArrowException, OSError) as error:
+            tables = (_table(batch, names) for batch in batches)
+            yield from columns.to_parts(tables, file.name, settings, first_row, partition, checked=False)
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         if getattr(error, "errno", None):
             raise
         raise UserError(f"Cannot read {file.name} as Parquet: {error!s:.200}. Export it again.") from None

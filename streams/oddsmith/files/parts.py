@@ -1,24 +1,21 @@
 """What each format's reader yields: events, and beside them the few fields that files interpret."""
 
-import logging
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from difflib import get_close_matches
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from oddsmith.errors import UserError
-from oddsmith.settings import DECLARATIONS, Settings
-from oddsmith_core.classes import AUDIT_FIELD
+from oddsmith.settings import Settings
+from oddsmith_core.data.labels import AUDIT_FIELD
+from oddsmith_core.features.derived.fields import source_field
 from oddsmith_core.features.packed import Header
-from oddsmith_core.ragged import Ragged
+from oddsmith_core.features.reader import REPORTER_FIELD
+from oddsmith_core.kernels.ragged import Ragged
 
 TEXT = pa.large_string()
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -31,6 +28,13 @@ class Part:
     labels: pa.Array
     label_times: pa.Array
     audits: pa.Array
+    reporters: pa.Array
+    fields: Sequence[str] | None
+    """The file's fields, as far as they are known by now. None for mail."""
+    nameless: np.ndarray
+    """The rows whose id is only their number."""
+    has_label: np.ndarray
+    """The rows that have a label field, be it JSON's `null`."""
     header: Header | None = None
     """With one, the events are a table's packed rows and not JSON."""
 
@@ -43,6 +47,7 @@ def interpreted_fields(settings: Settings) -> tuple[str, ...]:
         settings.label_field,
         settings.label_time_field,
         AUDIT_FIELD,
+        REPORTER_FIELD,
     )
 
 
@@ -50,35 +55,13 @@ def named_fields(settings: Settings) -> list[str]:
     """Every field that the settings speak of."""
     crossed = [name for pair in settings.crosses for name in pair]
     weight = [settings.weight_field] if settings.weight_field else []
-    return list(
-        dict.fromkeys([*interpreted_fields(settings), *weight, *settings.ignore, *settings.pass_, *crossed])
-    )
+    others = map(source_field, (*settings.ignore, *settings.pass_, *crossed))
+    return list(dict.fromkeys([*interpreted_fields(settings), *weight, *others]))
 
 
 def loosely(name: str) -> str:
     """A field's name, such that `Label Time`, `labelTime` and `label_time` are equal."""
     return re.sub(r"(?<=[^\W_])[\s_-]+(?=[^\W_])", "", name.strip().casefold())
-
-
-def check_fields(name: str, settings: Settings, present: Sequence[str], labelled: bool) -> None:
-    """Refuse a file that lacks a field which the user named, or the label where one is needed."""
-
-    def lacks(field: str) -> bool:
-        return not any(f"{each}.".startswith(f"{field}.") or field.startswith(f"{each}.") for each in present)
-
-    def hint(field: str) -> str:
-        close = get_close_matches(field, present, 1)
-        return f"Did you mean {close[0]!r}?" if close else f"Its fields are {listed(present)}."
-
-    for attribute in ("label_field", "id_field", "time_field", "label_time_field", "weight_field"):
-        field, declaration = getattr(settings, attribute), DECLARATIONS[attribute]
-        needed = labelled if attribute == "label_field" else False
-        if field and (needed or field != declaration.default) and lacks(field):
-            raise UserError(f"{name} has no field {field!r}. {hint(field)} Name it with {declaration.flag}.")
-    crossed = tuple(dict.fromkeys(field for pair in settings.crosses for field in pair))
-    for flag, fields in (("--ignore", settings.ignore), ("--pass", settings.pass_), ("--crosses", crossed)):
-        for field in filter(lacks, fields):
-            log.warning("%s names %r, which %s does not have. %s", flag, field, name, hint(field))
 
 
 def listed(names: Iterable[str], most: int = 12) -> str:

@@ -15,7 +15,7 @@ import numpy as np
 
 from oddsmith.errors import UserError
 from oddsmith_core.batches import Batch
-from oddsmith_core.ragged import Ragged
+from oddsmith_core.kernels.ragged import Ragged
 
 B = TypeVar("B", bound=Batch)
 

@@ -1,9 +1,8 @@
-"""A file, read once and checked to its end, that then gives its rows in time order as often as asked."""
+"""Files, read once and checked to their ends, that then give their rows in time order as often as asked."""
 
 import logging
-import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,29 +10,16 @@ import numpy as np
 import pyarrow as pa
 
 from oddsmith.errors import UserError
-from oddsmith.files import delimited, lines, parts
-from oddsmith.files.labels import Spellings
-from oddsmith.files.opening import Input, not_utf8
+from oddsmith.files import fields, mail, parts
+from oddsmith.files.join import Join, find_copies
+from oddsmith.files.loading import Loader
+from oddsmith.files.opening import STANDARD_INPUT
 from oddsmith.files.rows import Rows
-from oddsmith.files.sorting import Sorter
-from oddsmith.files.times import TimeReader
+from oddsmith.files.working_copy import WorkingCopy
 from oddsmith.settings import Settings
-from oddsmith_core.batches import NO_LABEL
-from oddsmith_core.classes import is_audit
-from oddsmith_core.features.packed import Header
+from oddsmith_core.features.reader import Reader
 
 Paths = Path | Sequence[Path] | None
-
-_UNPACK = "Unpack it, or compress it with gzip."
-_OTHER_FORMATS = {
-    b"PK\x03\x04": "a zip archive or a workbook. Unpack it, or save it as CSV.",
-    b"\xd0\xcf\x11\xe0": "a workbook. Save it as CSV.",
-    b"\x28\xb5\x2f\xfd": f"compressed with zstd. {_UNPACK}",
-    b"\xfd7zXZ": f"compressed with xz. {_UNPACK}",
-    b"BZh9": f"compressed with bzip2. {_UNPACK}",
-    b"ARROW1": "an Arrow file. Save it as Parquet.",
-    b"Obj\x01": "an Avro file. Save it as Parquet or JSON Lines.",
-}
 
 log = logging.getLogger(__name__)
 
@@ -43,168 +29,178 @@ class Source:
 
     def __init__(
         self,
-        name: str,
-        found: Iterable[parts.Part],
-        settings: Settings,
-        sorter: Sorter[Rows],
-        verbatim: bool,
-        packed: bool,
+        paths: Sequence[Path],
+        copy: WorkingCopy,
+        first_rows: dict[int, str],
+        labels: tuple[tuple[str, ...], np.ndarray, int],
     ) -> None:
-        self.name = name
-        self.header: Header | None = None
+        self.name = _name(paths)
+        self.title = _name([Path(path.name or path) for path in paths])
+        """The name without folders."""
+        self.header = copy.header
         """With one, the events are packed rows and not JSON."""
-        self.in_order = True
-        """Whether time order is the order of the file."""
-        self.unreadable_labels = 0
-        self.size = 0
+        self.timed = copy.timed
+        """Whether any row has a time of its own."""
+        self.in_order = copy.in_order
+        """Whether time order is the order of the files."""
+        self.size = copy.size
         """The bytes of all the events as JSON, which for packed rows is an estimate."""
-        self.largest = (0, 0)
+        self.largest = copy.largest
         """The bytes of the largest event with its id, and its row."""
-        self.longest_delay = settings.label_delay
+        self.longest_delay = copy.longest_delay
         """No label is known later than this after its row."""
-        self._sorter, self._delay = sorter, settings.label_delay
-        self._clock = TimeReader(name, settings.date_order)
-        self._spellings = Spellings(name)
-        self._count = self._untimed = self._early_labels = 0
-        self._previous, self._earliest, self._has_label_times = -np.inf, np.inf, False
-        for part in found:
-            if part.header and not packed:
-                part = replace(part, events=part.header.to_json(part.events), header=None)
-            self.header = part.header
-            sorter.add(self._rows(part))
-        if not self._count:
-            raise UserError(f"{name} has no rows. Give a file with events in it.")
-        if self._has_label_times and not self.timed:
-            raise UserError(
-                f"{name} says when labels were known ({settings.label_time_field!r}) but not when its rows "
-                "happened. Name that field with --time-field."
-            )
-        if self._early_labels:
-            log.warning(
-                "In %s, %s labels are timed before their own rows, and count as known at the row's time. "
-                "Are the two fields in one time zone?",
-                name,
-                f"{self._early_labels:,}",
-            )
-        if verbatim:
-            self.classes, self._labels = self._spellings.as_written(settings)
-        else:
-            self.classes, self._labels, self.unreadable_labels = self._spellings.as_classes(settings)
+        self.classes, self._labels, self.unreadable_labels = labels
+        self._copy, self._first_rows = copy, first_rows
+        self._join: Join | None = None
 
     def __len__(self) -> int:
-        return self._count
-
-    @property
-    def timed(self) -> bool:
-        """Whether any row has a time of its own."""
-        return self._untimed < self._count
+        return self._copy.event_count
 
     def __iter__(self) -> Iterator[Rows]:
-        origin = self._earliest - self._untimed - 1 if self.timed else 0.0
-        for rows in self._sorter:
-            times = np.where(np.isinf(rows.times), origin + rows.numbers, rows.times)
-            known = np.where(np.isnan(rows.label_times), times + self._delay, rows.label_times)
-            yield replace(
-                rows, times=times, labels=self._labels[rows.labels], label_times=np.maximum(known, times)
+        rows = (replace(each, labels=self._labels[each.labels]) for each in self._copy.events())
+        return self._join.apply(rows) if self._join else rows
+
+    def label_records(self) -> Iterator[Rows]:
+        """The labels that were kept apart, as rows with no event, by time. `NO_LABEL` withdraws one."""
+        for rows in self._copy.labels():
+            if len(rows := rows[~np.isin(rows.labels, self._copy.spellings.strays)]):
+                yield replace(rows, labels=self._labels[rows.labels])
+
+    def where(self, number: int) -> str:
+        """The row with this number, in words: `row 7`, or among several files `row 7 of b.csv`."""
+        if len(self._first_rows) < 2:
+            return f"row {number:,}"
+        first = max(each for each in self._first_rows if each <= number)
+        return f"row {number - first + 1:,} of {self._first_rows[first]}"
+
+    def take_copies_as_labels(self, settings: Settings) -> None:
+        """As in the service, a row that copies a waiting one and adds a label is only that label."""
+        reader = Reader(replace(settings.schema(), format="json"))
+        reader.header, copies = self.header, np.zeros(self._copy.rows + 1, np.bool_)
+        for numbers in find_copies(self, reader, settings.config().wait):
+            copies[numbers] = True
+        if copies.any():
+            self._copy.turn_into_labels(copies)
+
+    def join_by_id(self, settings: Settings, with_labels: bool, stack: ExitStack) -> None:
+        """From here on, rows have their `successors`, and `with_labels` the labels that were kept apart."""
+        labels = self.label_records() if with_labels else ()
+        join = Join(self, labels, settings.config().wait, settings.label_delay, stack)
+        self._check_labelled_repeats(join.repeats, settings)
+        if with_labels and (unmatched := self._copy.label_count - join.matched):
+            if not join.matched:
+                label, event = (
+                    next(rows).ids.row(0).tobytes().decode() for rows in (self._copy.labels(), iter(self))
+                )
+                raise UserError(
+                    f"No label belongs to an event of {self.name}. The first label has the id {label!r:.60}, "
+                    f"and the first event {event!r:.60}. Check --id-field, and that "
+                    "both clocks are in one time zone."
+                )
+            log.warning(
+                "Left out %s of %s labels: no event has their id, or they are timed over a wait before it.",
+                *(f"{unmatched:,}", f"{self._copy.label_count:,}"),
+            )
+        self._join, self.longest_delay = join, max(self.longest_delay, join.longest_delay)
+
+    def _check_labelled_repeats(self, repeats: list[tuple[int, int]], settings: Settings) -> None:
+        """A row that repeats an id with a label may be a label record."""
+        filled: dict[int, set[str]] = {}
+        interpreted = {*parts.interpreted_fields(settings)}
+        for rows in self if repeats else ():
+            rows = rows[np.isin(rows.numbers, repeats)]
+            for number, event in zip(rows.numbers, fields.decoded(rows.events, self.header), strict=True):
+                filled[number] = {name for name, value in event.items() if value is not None} - interpreted
+        bare = [(a, b) for a, b in repeats if 2 * len(filled[a] & filled[b]) < len(filled[a])]
+        if 2 * len(bare) > len(repeats):
+            event_row, label_row = min(bare)
+            raise UserError(
+                f"{self.name} holds events and their labels as separate records: {self.where(label_row)} "
+                f"has a label and the id of {self.where(event_row)}, but not its fields. To join them, add "
+                f"--labels {self._path_of(label_row)}"
             )
 
-    def _rows(self, part: parts.Part) -> Rows:
-        first = self._count + 1
-        self._count += len(part.events)
-        times = self._filled(self._clock.read(part.times, first, "--time-field"))
-        label_times = self._clock.read(part.label_times, first, "--label-time-field")
-        labels = self._spellings.encode(part.labels, first)
-        self._has_label_times |= not np.isnan(label_times).all()
-        self.longest_delay = np.fmax.reduce(label_times - times, initial=self.longest_delay)
-        self._early_labels += int(np.count_nonzero((label_times < times) & (labels != NO_LABEL)))
-        audits = part.audits.dictionary_encode()
-        audited = np.array([*map(is_audit, audits.dictionary.to_pylist()), False])[
-            audits.indices.fill_null(-1).to_numpy()
-        ]
-        numbers = np.arange(first, self._count + 1)
-        ids = parts.to_ragged(part.ids)
-        sizes = part.events.lengths + ids.lengths + (part.header.growth if part.header else 0)
-        self.size += int(sizes.sum())
-        self.largest = max(self.largest, (int(sizes.max()), first + int(sizes.argmax())))
-        return Rows(part.events, ids, times, labels, label_times, numbers, audited)
-
-    def _filled(self, times: np.ndarray) -> np.ndarray:
-        """A row with no time follows the one above by a second. Until a row has one, they wait at -inf."""
-        times = np.append(self._previous, times)
-        places = np.arange(len(times))
-        timed = np.maximum.accumulate(np.where(np.isnan(times), 0, places))
-        times = times[timed] + (places - timed)
-        self.in_order &= bool((times[:-1] <= times[1:]).all())
-        self._previous, times = times[-1], times[1:]
-        self._untimed += int(np.count_nonzero(np.isinf(times)))
-        self._earliest = times.min(initial=self._earliest, where=np.isfinite(times))
-        return times
+    def _path_of(self, number: int) -> str:
+        """The file of the row with this number, as a command line names it."""
+        file = self._first_rows[max(each for each in self._first_rows if each <= number)]
+        return "-" if file == "standard input" else file
 
 
 @contextmanager
 def open_rows(
-    file: Path | None,
+    files: Paths,
     settings: Settings,
     *,
+    labels: Paths = None,
     spam: Paths = None,
     ham: Paths = None,
     labelled: bool = False,
     verbatim: bool = False,
+    any_order: bool = False,
     packed: bool = False,
     progress: Callable[[float], None] = lambda share: None,
 ) -> Iterator[Source]:
-    """Read a file (`-` is standard input), or mail as `spam` and `ham`. Any fault shows here, not later.
+    """Read files and folders (`-` is standard input), or mail. Any fault shows here, not later.
 
-    `labelled` refuses a file with no label field. `verbatim` leaves the labels for a service to interpret:
-    each spelling is then a class. `packed` lets a table's rows stay packed, for a `Reader` that is given
-    `Source.header`. `progress` is told the share that has been read.
+    `labelled` refuses events with no label field and no `labels`. `verbatim` leaves the labels for a service
+    to interpret: each spelling is then a class, and `labels` are not joined but left in `label_records`.
+    `any_order` says that it does not matter which class is positive. `packed` lets a table's rows stay
+    packed, for a `Reader` that is given `Source.header`. `progress` is told the share that is read.
     """
+    files, labels = _paths(files), _paths(labels)
     boxes = {label: _paths(paths) for label, paths in (("spam", spam), ("ham", ham)) if paths}
-    if bool(file) == bool(boxes):
+    only_labels = verbatim and labels and not files and not boxes
+    if bool(files) == bool(boxes) and not only_labels:
         raise UserError("Give either a FILE, or mail as --spam PATH and --ham PATH.")
-    with closing(Sorter(Rows, lambda rows: (rows.times, rows.numbers))) as sorter:
-        with ExitStack() as stack:
-            if file:
-                opened = Input(Path(file), stack)
-                name, found = opened.name, _reported(_parts(opened, settings, labelled), opened, progress)
-            else:
-                from oddsmith.files import mail
-
-                name = " and ".join(str(path) for paths in boxes.values() for path in paths)
-                found = mail.read(boxes, settings, stack, progress)
-            source = Source(name, found, settings, sorter, verbatim, packed)
+    paths = files or [path for each in boxes.values() for path in each] or labels
+    name, loader = _name(paths), Loader(files, labels, settings, progress)
+    with ExitStack() as stack:
+        copy = WorkingCopy(_name([*dict.fromkeys(paths + labels)]), settings, packed, stack)
+        loader.load_events(copy, name, labelled)
+        with ExitStack() as mailboxes:
+            for part in mail.read(boxes, settings, mailboxes, progress) if boxes else ():
+                copy.add_events(part, name, copy.rows + 1, with_label_records=False)
+        loader.load_labels(copy)
         pa.default_memory_pool().release_unused()  # Only Arrow could use it again.
+        if not copy.event_count and not only_labels:
+            raise UserError(f"{name} has no rows. Give a file with events in it.")
+        if labels and not copy.label_count:
+            raise UserError(f"--labels {_name(labels)} has no rows. Give a file with labels in it.")
+        if not verbatim or copy.event_count:
+            _check_label_times(copy, name, settings)
+
+        spellings = copy.spellings
+        classes = (
+            (*spellings.as_written(settings), 0) if verbatim else spellings.as_classes(settings, any_order)
+        )
+        source = Source(paths, copy, loader.first_rows, classes)
+        # A repeated id changes nothing unless some rows have a label and some have none.
+        if repeats := spellings.are_partial(classes[1]) and copy.ids.any_repeats():
+            source.take_copies_as_labels(settings)
+        with_labels = bool(copy.label_count) and not verbatim
+        if with_labels or repeats:
+            source.join_by_id(settings, with_labels, stack)
         yield source
 
 
-def _paths(paths: Path | Sequence[Path]) -> list[Path]:
-    return [Path(paths)] if isinstance(paths, str | Path) else list(map(Path, paths))
+def _check_label_times(copy: WorkingCopy, name: str, settings: Settings) -> None:
+    if copy.has_label_times and not copy.timed:
+        raise UserError(
+            f"The labels of {name} say when they were known, but its rows have no {settings.time_field!r} to "
+            "say when they happened. Name that field with --time-field."
+        )
+    if copy.early_labels:
+        log.warning(
+            "In %s, %s labels are timed before their own rows, and count as known at the row's time. "
+            "Are the two fields in one time zone?",
+            *(name, f"{copy.early_labels:,}"),
+        )
 
 
-def _parts(file: Input, settings: Settings, labelled: bool) -> Iterator[parts.Part]:
-    """The content decides the format, so a pipe or a misnamed file is read as what it is."""
-    head = file.head(4096)
-    if head.startswith(b"PAR1\x15"):
-        from oddsmith.files import parquet
-
-        return parquet.read(file, settings, labelled)
-    for magic, advice in _OTHER_FORMATS.items():
-        if head.startswith(magic):
-            raise UserError(f"{file.name} is {advice}")
-    if re.match(rb"From \S+ +\w{3} \w{3} ", head):
-        raise UserError(f"{file.name} is a mailbox. Give it as --spam or --ham.")
-    if settings.encoding != "utf-8":
-        file.transcode(settings.encoding)
-        head = file.head(4096)
-    if b"\0" in head[:8]:
-        raise not_utf8(file.name)
-    is_json = re.match(rb"(?:\s|(?:#|//|```).*\n)*+(\{|\[\s*[{\]])", head)
-    return (lines if is_json else delimited).read(file, settings, labelled)
+def _paths(paths: Paths) -> list[Path]:
+    return [Path(paths)] if isinstance(paths, str | Path) else list(map(Path, paths or ()))
 
 
-def _reported(
-    found: Iterator[parts.Part], file: Input, progress: Callable[[float], None]
-) -> Iterator[parts.Part]:
-    for part in found:
-        progress(file.share_read)
-        yield part
+def _name(paths: Sequence[Path]) -> str:
+    names = ["standard input" if path == STANDARD_INPUT else str(path) for path in paths]
+    return " and ".join(names if len(names) <= 3 else [names[0], f"{len(names) - 1:,} more"])

@@ -3,11 +3,11 @@
 import asyncio
 import logging
 import ssl
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from aiokafka import errors
 from aiokafka.admin import AIOKafkaAdminClient
@@ -15,10 +15,19 @@ from aiokafka.conn import collect_hosts, create_conn
 from aiokafka.helpers import create_ssl_context
 
 from oddsmith.errors import UserError
+from oddsmith.kafka import adapter  # noqa: F401 (keeps every client from creating topics)
+from oddsmith.kafka.oauth import ClientCredentials, TokenError
 from oddsmith.settings import Settings
 from oddsmith_core.wire import WireError
 
+Result = TypeVar("Result")
+
 CONNECT_SECONDS = 10.0
+REQUEST_SECONDS = 15.0
+_METADATA_SECONDS = 10.0
+BROKER_ATTEMPTS = 15
+"""A request goes to a random broker. Of this many, one almost surely reaches a broker that is healthy."""
+ANOTHER_SERVICE = "begin a new service under another --name and --scored-topic"
 
 _GUARDED = {
     errors.TopicAuthorizationFailedError: "topic",
@@ -39,11 +48,23 @@ def client_options(settings: Settings) -> dict[str, Any]:
         raise UserError(
             "No Kafka is named. Give --brokers HOST:PORT; `oddsmith run` prints the embedded one's address."
         )
-    return {"bootstrap_servers": settings.brokers, **_session_options(settings)}
+    return {
+        "bootstrap_servers": settings.brokers,
+        "request_timeout_ms": round(REQUEST_SECONDS * 1000),
+        "metadata_max_age_ms": round(_METADATA_SECONDS * 1000),
+        **_session_options(settings),
+    }
+
+
+def producer_options(settings: Settings) -> dict[str, Any]:
+    """For an `AIOKafkaProducer` whose records all replicas have, once each and in order."""
+    compression = None if settings.compression == "none" else settings.compression
+    return client_options(settings) | {"enable_idempotence": True, "compression_type": compression}
 
 
 def _session_options(settings: Settings) -> dict[str, Any]:
     files = settings.ssl_cafile, settings.ssl_certfile, settings.ssl_keyfile
+    grant = settings.sasl_username, settings.sasl_password, settings.sasl_scope, settings.sasl_extensions
     return {
         "client_id": settings.name,
         "security_protocol": settings.security_protocol,
@@ -51,7 +72,11 @@ def _session_options(settings: Settings) -> dict[str, Any]:
         "sasl_mechanism": settings.sasl_mechanism,
         "sasl_plain_username": settings.sasl_username,
         "sasl_plain_password": settings.sasl_password,
+        "sasl_oauth_token_provider": settings.sasl_token_url and _tokens(settings.sasl_token_url, *grant),
     }
+
+
+_tokens = cache(ClientCredentials)
 
 
 @cache
@@ -67,20 +92,20 @@ def _tls(cafile: Path | None, certfile: Path | None, keyfile: Path | None, passw
         ) from None
 
 
-class _Admin(AIOKafkaAdminClient):
-    async def _send_request(self, request: Any, node_id: int | None = None) -> Any:
-        """Any broker can answer most requests, and one that has just died is still listed."""
-        nodes = [broker.nodeId for broker in self._client.cluster.brokers()] if node_id is None else []
-        for node in nodes[1:]:
-            with suppress(errors.NodeNotReadyError, errors.KafkaConnectionError):
-                return await super()._send_request(request, node)
-        return await super()._send_request(request, nodes[0] if nodes else node_id)
+async def from_any_broker(request: Callable[[], Awaitable[Result]]) -> Result:
+    """An admin client asks a random broker, and one that has just died is still listed."""
+    for _ in range(BROKER_ATTEMPTS):
+        try:
+            return await request()
+        except (errors.NodeNotReadyError, errors.KafkaConnectionError):
+            continue
+    return await request()
 
 
 @asynccontextmanager
 async def connect(settings: Settings) -> AsyncIterator[AIOKafkaAdminClient]:
     """An admin client of a cluster that has answered. Kafka's errors inside the block become one line."""
-    admin = _Admin(**client_options(settings))
+    admin = AIOKafkaAdminClient(**client_options(settings))
     try:
         try:
             await asyncio.wait_for(admin.start(), CONNECT_SECONDS)
@@ -89,6 +114,10 @@ async def connect(settings: Settings) -> AsyncIterator[AIOKafkaAdminClient]:
         except errors.KafkaError:
             raise await _diagnose(settings) from None
         with explained(settings):
+            try:
+                await from_any_broker(admin.describe_cluster)
+            except errors.NodeNotReadyError:
+                raise _no_broker(settings) from None
             yield admin
     finally:
         await admin.close()
@@ -110,7 +139,7 @@ def explained(settings: Settings) -> Iterator[None]:
     except WireError as error:
         raise UserError(
             f"{error}. It is in a topic of the service {settings.name!r}. Use the release that wrote it, "
-            "or begin a new service under another --name."
+            f"or {ANOTHER_SERVICE}."
         ) from None
     except errors.KafkaError as error:
         raise UserError(
@@ -124,6 +153,11 @@ async def _diagnose(settings: Settings) -> UserError:
     try:
         connection = await create_conn(
             host, port, request_timeout_ms=CONNECT_SECONDS * 1000, **_session_options(settings)
+        )
+    except TokenError as error:
+        return UserError(
+            f"--sasl-token-url gave no token for the client {settings.sasl_username!r}: {error.args[0]}. "
+            "Check that address, --sasl-username, --sasl-scope and ODDSMITH_SASL_PASSWORD."
         )
     except ssl.SSLCertVerificationError as error:
         return UserError(
@@ -140,6 +174,17 @@ async def _diagnose(settings: Settings) -> UserError:
         return _unreachable(settings, str(error) or type(error).__name__)
     connection.close()
     return _unreachable(settings, "it hung up")
+
+
+def _no_broker(settings: Settings) -> UserError:
+    cause = "does not answer at the addresses that it advertises. Check its advertised.listeners from here."
+    if settings.sasl_token_url:
+        # aiokafka takes the refusal of a token for a login, and is then told of no brokers.
+        return UserError(
+            f"Kafka at {settings.brokers} refused the token of {settings.sasl_username!r}: check "
+            f"--sasl-scope, --sasl-extensions, and that it trusts the issuer. Or else it {cause}"
+        )
+    return UserError(f"Kafka at {settings.brokers} is running, but {cause}")
 
 
 def _unreachable(settings: Settings, cause: str) -> UserError:

@@ -15,9 +15,10 @@ import numpy as np
 from aiokafka.record.util import encode_varint
 from crc32c import crc32c
 
+from oddsmith.kafka.compression import compress
 from oddsmith_core.batches import Batch
-from oddsmith_core.jit import inline, kernel
-from oddsmith_core.ragged import Ragged, copy_run
+from oddsmith_core.kernels.jit import inline, kernel
+from oddsmith_core.kernels.ragged import Ragged, copy_run
 
 # Offset, length, leader epoch, version and checksum. Then what the checksum covers: attributes, last
 # offset, first and latest timestamp, producer, its epoch, first sequence number and count.
@@ -28,7 +29,8 @@ RECORD_OVERHEAD = 23
 """The most that a record with no headers takes beside its key and value."""
 _HEADER_OVERHEAD = 10
 
-Message = tuple[bytes | None, bytes | memoryview | None, list[tuple[str, bytes]]]
+Headers = Sequence[tuple[str, bytes]]
+Message = tuple[bytes | None, bytes | memoryview | None, Headers]
 """Key, value and headers."""
 
 
@@ -36,11 +38,13 @@ def size_of(message: Message) -> int:
     """The most that it takes in a batch."""
     key, value, headers = message
     size = len(key or b"") + len(value or b"") + RECORD_OVERHEAD
-    return size + sum(len(name) + len(text) + _HEADER_OVERHEAD for name, text in headers)
+    for name, text in headers:
+        size += len(name) + len(text) + _HEADER_OVERHEAD
+    return size
 
 
 @dataclass(frozen=True)
-class Rows(Batch):
+class RecordRows(Batch):
     keys: Ragged
     keyless: np.ndarray
     values: Ragged
@@ -56,44 +60,57 @@ class Rows(Batch):
 
 
 class Packed(NamedTuple):
-    """One batch, in pieces that are only joined in the request."""
+    """The records of one batch."""
 
     pieces: list[bytes | memoryview]
     count: int  # type: ignore[assignment]
     size: int
     """With the header, which `sealed` puts in front."""
+    codec: int = 0
 
-    def sealed(self, producer: int, epoch: int, sequence: int, transactional: bool) -> "Packed":
-        now, flags = round(time.time() * 1000), _TRANSACTIONAL * transactional
+    def compressed(self, codec: int) -> "Packed":
+        """Unless that would not make it smaller."""
+        if (
+            codec
+            and (size := BATCH_OVERHEAD + len(data := compress(codec, b"".join(self.pieces)))) < self.size
+        ):
+            return Packed([data], self.count, size, codec)
+        return self
+
+    def sealed(self, producer: int, epoch: int, sequence: int, transactional: bool) -> bytes:
+        now, flags = round(time.time() * 1000), _TRANSACTIONAL * transactional | self.codec
         checked = _CHECKED.pack(flags, self.count - 1, now, now, producer, epoch, sequence, self.count)
         checksum = crc32c(checked)
         for piece in self.pieces:
             checksum = crc32c(piece, checksum)
-        front = _FRONT.pack(0, self.size - _LENGTH_FROM, -1, 2, checksum)
-        return Packed([front, checked, *self.pieces], self.count, self.size)
+        return b"".join([_FRONT.pack(0, self.size - _LENGTH_FROM, -1, 2, checksum), checked, *self.pieces])
 
 
-def pack_rows(rows: Rows, room: int) -> Iterator[Packed]:
-    """Batches whose records take `room` bytes or less. A larger record stands alone."""
-    for part in [rows] if rows.size <= room else (rows[run] for run in runs(rows.sizes, room)):
-        keys, values, buffer = part.keys, part.values, np.empty(part.size, np.uint8)
-        size = _pack(keys.starts, keys.values, part.keyless, values.starts, values.values, buffer)
+def pack_rows(rows: RecordRows, capacity: int, headers: Headers = ()) -> Iterator[Packed]:
+    """Batches whose records take `capacity` bytes or less. A larger record stands alone."""
+    ending = _header_bytes(tuple(headers))
+    extra, ending_array = len(ending) - 1, np.frombuffer(ending, np.uint8)
+    fits = rows.size + extra * len(rows) <= capacity
+    for part in [rows] if fits else (rows[run] for run in runs(rows.sizes + extra, capacity)):
+        keys, values, buffer = part.keys, part.values, np.empty(part.size + extra * len(part), np.uint8)
+        size = _pack(
+            keys.starts, keys.values, part.keyless, values.starts, values.values, ending_array, buffer
+        )
         yield Packed([buffer.data[:size]], len(part), BATCH_OVERHEAD + size)
 
 
-def pack_messages(messages: Sequence[Message], room: int) -> Iterator[Packed]:
+def pack_messages(messages: Sequence[Message], capacity: int) -> Iterator[Packed]:
     """Like `pack_rows`."""
     pieces: list[bytes | memoryview] = []
     count = size = 0
     for message in messages:
-        if count and size + size_of(message) > room:
+        if count and size + size_of(message) > capacity:
             yield Packed(pieces, count, BATCH_OVERHEAD + size)
             pieces, count, size = [], 0, 0
         key, value, headers = message
         value_size, value = _sized(value)
-        front, back = b"".join([b"\0\0", _varint(count), *_sized(key), value_size]), _varint(len(headers))
-        for name, text in headers:
-            back += b"".join([*_sized(name.encode()), *_sized(text)])
+        front = b"".join([b"\0\0", _varint(count), *_sized(key), value_size])
+        back = _header_bytes(tuple(headers))
         length = len(front) + len(value) + len(back)
         pieces += _varint(length) + front, value, back
         count, size = count + 1, size + len(_varint(length)) + length
@@ -107,6 +124,12 @@ def runs(sizes: np.ndarray, most: int) -> Iterator[slice]:
     while (first := cuts[-1]) < len(sizes):
         cuts.append(max(first + 1, int(ends.searchsorted(ends[first] - sizes[first] + most, "right"))))
     return (slice(first, last) for first, last in pairwise(cuts))
+
+
+@lru_cache(16)
+def _header_bytes(headers: Headers) -> bytes:
+    texts = (part for name, text in headers for part in (*_sized(name.encode()), *_sized(text)))
+    return b"".join([_varint(len(headers)), *texts])
 
 
 def _sized(data: bytes | memoryview | None) -> tuple[bytes, bytes | memoryview]:
@@ -127,20 +150,22 @@ def _pack(
     keyless: np.ndarray,
     starts: np.ndarray,
     values: np.ndarray,
+    headers: np.ndarray,
     out: np.ndarray,
 ) -> int:
     at = 0
     for row in range(len(keyless)):
         key_bytes, size = key_starts[row + 1] - key_starts[row], starts[row + 1] - starts[row]
         key_size = -1 if keyless[row] else key_bytes
-        # Attributes, timestamp delta and number of headers are a zero byte each.
-        length = 3 + _width(row) + _width(key_size) + key_bytes + _width(size) + size
+        # Attributes and timestamp delta are a zero byte each.
+        length = 2 + _width(row) + _width(key_size) + key_bytes + _width(size) + size + len(headers)
         for number in (length, 0, 0, row, key_size):
             at = _put(out, at, number)
         copy_run(keys, key_starts[row], out, at, key_bytes)
         at = _put(out, at + key_bytes, size)
         copy_run(values, starts[row], out, at, size)
-        at = _put(out, at + size, 0)
+        copy_run(headers, 0, out, at + size, len(headers))
+        at += size + len(headers)
     return at
 
 

@@ -6,27 +6,30 @@ format, which brokers have written since 0.11.
 """
 
 import struct
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
-from aiokafka import codec
 from aiokafka.errors import CorruptRecordException, UnsupportedForMessageFormatError
 from crc32c import crc32c
 
+from oddsmith.kafka.compression import INFLATED_BYTES, inflate
 from oddsmith_core.batches import Batch
-from oddsmith_core.jit import inline, kernel
-from oddsmith_core.ragged import Ragged, copy_run
+from oddsmith_core.kernels.jit import inline, kernel
+from oddsmith_core.kernels.ragged import Ragged, copy_run
 
 # Offset, length, version, checksum, attributes, last offset, first and latest timestamp, producer, count.
 _HEADER = struct.Struct(">qi4xbIhiqqq6xi")
 _header, _HEADER_BYTES = _HEADER.unpack_from, _HEADER.size
 _LENGTH_FROM, _CHECKED_FROM = 12, 21
 _CODEC, _BROKER_TIME, _TRANSACTIONAL, _CONTROL = 7, 8, 16, 32
-_DECODERS = {1: codec.gzip_decode, 2: codec.snappy_decode, 3: codec.lz4_decode, 4: codec.zstd_decode}
 _SMALLEST_RECORD = 7
 _RECORD_COST = 128
-"""Each record counts as this many bytes more, or a fetch of tiny dead letters would stop the heartbeats."""
+"""Each record counts as this many bytes more, since even an empty one takes time and memory."""
+_PIECE_COST = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -46,60 +49,119 @@ class Records(Batch):
         values, starts = self.values.values.data, self.values.starts.tolist()
         return ((offset, values[starts[i] : starts[i + 1]]) for i, offset in enumerate(self.offsets.tolist()))
 
+    def by_key(self) -> Iterator[tuple[bytes, memoryview]]:
+        """Each key with its value, likewise."""
+        return zip(self.keys.to_bytes(), (value for _, value in self.items()), strict=True)
+
     @property
     def cost(self) -> int:
         """The work that they are, in bytes."""
         return len(self.values.values) + _RECORD_COST * len(self.offsets)
 
+    def count_within(self, cost: float) -> int:
+        """How many of the first records cost no more than that, and at least one."""
+        costs = self.values.starts[1:] + _RECORD_COST * np.arange(1, len(self) + 1)
+        return max(1, int(costs.searchsorted(cost, "right")))
 
-def unpack(
-    data: bytes | memoryview, start: int, aborted: Iterable[tuple[int, int]], most: int
-) -> tuple[Records, int]:
-    """The committed records of a fetch from offset `start` on, and the offset to fetch next.
 
-    `aborted` has the producer and the first offset of each aborted transaction. Unpacking stops after the
-    batch that takes it past `most` bytes, however well they were compressed.
+@cache
+def no_records() -> Records:
+    numbers, flags, texts = np.zeros(0, np.int64), np.zeros(0, np.bool_), Ragged.blank(0, np.uint8)
+    return Records(numbers, numbers, texts, texts, flags, flags)
+
+
+class Unpacked(NamedTuple):
+    records: Records
+    end: int
+    """The offset to read next. Transactions leave gaps, so it can pass the last record's."""
+    refusal: str | None = None
+    """Why a batch was not unpacked. One record then stands for it, with its last offset and its bytes."""
+
+
+class Batches:
+    """The committed batches of one partition's fetch, from offset `start` up to `end`.
+
+    `aborted` has the producer and the first offset of each aborted transaction.
     """
-    view, at, position, size = memoryview(data).toreadonly(), 0, start, 0
-    upcoming = sorted(aborted, key=lambda transaction: -transaction[1])
-    aborting: set[int] = set()
-    inflated: list[bytes] = []
-    """The bodies of compressed batches, which are placed behind the data."""
-    batches: list[int] = []
-    whole = behind = len(view)
-    while at + _HEADER_BYTES <= whole and size < most:
-        base, length, version, crc, flags, last, first_time, time, producer, count = _header(view, at)
-        if version != 2:
-            raise UnsupportedForMessageFormatError(f"offset {base} was written before Kafka 0.11")
-        body, end = at + _HEADER_BYTES, at + _LENGTH_FROM + length
-        if end > whole:
-            break  # The broker cuts the last batch off at the size that was asked for.
-        if end < body or crc32c(view[at + _CHECKED_FROM : end]) != crc:
-            raise CorruptRecordException(f"the batch at offset {base} fails its checksum")
-        at, position = end, base + last + 1
-        while upcoming and upcoming[-1][1] < position:
-            aborting.add(upcoming.pop()[0])
-        if flags & _CONTROL:
-            aborting.discard(producer)
-        elif count > 0 and not (flags & _TRANSACTIONAL and producer in aborting):
+
+    def __init__(self, data: bytes, start: int, aborted: Iterable[tuple[int, int]] = ()) -> None:
+        self.start = self.end = start
+        self._view = view = memoryview(data).toreadonly()
+        self._batches: deque[tuple[int, ...]] = deque()
+        self._damage: Exception | None = None
+        upcoming = sorted(aborted, key=lambda transaction: -transaction[1])
+        aborting: set[int] = set()
+        at, whole = 0, len(view)
+        while at + _HEADER_BYTES <= whole:
+            base, length, version, crc, flags, last, first_time, time, producer, count = _header(view, at)
+            body, end = at + _HEADER_BYTES, at + _LENGTH_FROM + length
+            if version != 2:
+                self._damage = UnsupportedForMessageFormatError(f"offset {base} is from before Kafka 0.11")
+                break
+            if end > whole:
+                break  # The broker cuts the last batch off at the size that was asked for.
+            if end < body or crc32c(view[at + _CHECKED_FROM : end]) != crc:
+                self._damage = CorruptRecordException(f"the batch at offset {base} fails its checksum")
+                break
+            at, after = end, base + last + 1
+            while upcoming and upcoming[-1][1] < after:
+                aborting.add(upcoming.pop()[0])
+            if flags & _CONTROL:
+                aborting.discard(producer)
+            elif count > 0 and not (flags & _TRANSACTIONAL and producer in aborting):
+                self._batches.append(
+                    (body, end, base, after, count, flags, time if flags & _BROKER_TIME else first_time)
+                )
+            self.end = after
+        self.end = max(start, self.end)
+
+    @property
+    def exhausted(self) -> bool:
+        return not (self._batches or self._damage)
+
+    def unpack_next(self) -> Unpacked:
+        """A few megabytes of records at most, or one batch, however well they were compressed."""
+        if self._damage and not self._batches:
+            raise self._damage
+        view, batches, behind, cost = self._view, self._batches, len(self._view), 0
+        inflated: list[bytes] = []
+        """The bodies of compressed batches, which are placed behind the fetched bytes."""
+        table: list[int] = []
+        while batches and cost < _PIECE_COST:
+            body, end, base, after, count, flags, time = batch = batches.popleft()
             if flags & _CODEC:
-                inflated.append(_DECODERS[flags & _CODEC](view[body:end]))
-                body, end = behind, (behind := behind + len(inflated[-1]))
-            size += end - body + _RECORD_COST * count
-            batches += (
-                (body, end, base, count, time, 0)
-                if flags & _BROKER_TIME
-                else (body, end, base, count, first_time, 1)
-            )
-    bodies = np.frombuffer(b"".join([view, *inflated]) if inflated else view, np.uint8)
-    sound, found = _locate(bodies, np.array(batches, np.int64), start)
-    if not sound:
-        raise CorruptRecordException(f"the records from offset {start} do not fit their batch")
-    (key_starts, keys, keyless), (starts, values, tombstones) = _cut(bodies, found, 2), _cut(bodies, found, 4)
-    records = Records(
-        found[0], found[1], Ragged(key_starts, keys), Ragged(starts, values), keyless, tombstones
-    )
-    return records, max(start, position)
+                fits = _RECORD_COST * count <= INFLATED_BYTES
+                if not (whole := fits and inflate(flags & _CODEC, view[body:end])):
+                    if not table:
+                        return _refused(view[body:end], base, after, time, self._next)
+                    batches.appendleft(batch)
+                    break
+                inflated.append(whole)
+                body, end = behind, (behind := behind + len(whole))
+            cost += end - body + _RECORD_COST * count
+            table += body, end, base, count, time, not flags & _BROKER_TIME
+        return Unpacked(self._unpack(inflated, table) if table else no_records(), self._next)
+
+    @property
+    def _next(self) -> int:
+        return self._batches[0][2] if self._batches else self.end
+
+    def _unpack(self, inflated: list[bytes], table: list[int]) -> Records:
+        data = np.frombuffer(b"".join([self._view, *inflated]) if inflated else self._view, np.uint8)
+        sound, found = _locate(data, np.array(table, np.int64), self.start)
+        if not sound:
+            raise CorruptRecordException(f"the records from offset {self.start} do not fit their batch")
+        (key_starts, keys, keyless), (starts, values, tombstones) = _cut(data, found, 2), _cut(data, found, 4)
+        return Records(
+            found[0], found[1], Ragged(key_starts, keys), Ragged(starts, values), keyless, tombstones
+        )
+
+
+def _refused(data: memoryview, base: int, after: int, time: int, position: int) -> Unpacked:
+    no = np.zeros(1, np.bool_)
+    key, value = Ragged.blank(1, np.uint8), Ragged.from_bytes([bytes(data)])
+    why = f"the batch of offsets {base} to {after - 1} does not inflate to {INFLATED_BYTES >> 20} MB or less"
+    return Unpacked(Records(np.array([after - 1]), np.array([time]), key, value, ~no, no), position, why)
 
 
 @kernel

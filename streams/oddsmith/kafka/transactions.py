@@ -1,34 +1,30 @@
-"""Writing records to several partitions, all of them or none.
-
-A transaction is three requests: the coordinator is told the partitions, their leaders get the records, and
-the coordinator commits. Each can be repeated when its answer is lost. A leader knows a repeated batch by its
-sequence number, and refuses any from an epoch that a later producer with the same id has ended.
-"""
+"""Writing records to several partitions, all of them or none."""
 
 import asyncio
-import struct
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cache, partial
-from typing import Any, Self
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager
+from typing import Self
 
 from aiokafka import TopicPartition, errors
-from aiokafka.protocol.produce import ProduceRequest
-from aiokafka.protocol.transaction import AddPartitionsToTxnRequest, EndTxnRequest, InitProducerIdRequest
-from aiokafka.protocol.types import String
 
-from oddsmith.kafka.brokers import Brokers, check
-from oddsmith.kafka.line import REQUEST_SECONDS, Address, Buffer, Question
-from oddsmith.kafka.packing import BATCH_OVERHEAD, Message, Packed, Rows, pack_messages, pack_rows
+from oddsmith.kafka.adapter import PackedBatch, Producer
+from oddsmith.kafka.compression import CODECS
+from oddsmith.kafka.connection import DENIED, producer_options
+from oddsmith.kafka.packing import (
+    BATCH_OVERHEAD,
+    Headers,
+    Message,
+    Packed,
+    RecordRows,
+    pack_messages,
+    pack_rows,
+)
 from oddsmith.settings import Settings
 
-TRANSACTION_SECONDS = 30
-"""The broker gives up a transaction that takes longer, and a writer any one step of it."""
-_ALL_REPLICAS = -1
+TRANSACTION_SECONDS = 30.0
 _REQUEST_BYTES = 16 << 20
 """A request takes no further batch past this size."""
-_SEQUENCES = 1 << 31
-_COUNT, _BATCH = struct.Struct(">i"), struct.Struct(">ii")
 
 
 class Outbox:
@@ -36,7 +32,8 @@ class Outbox:
 
     def __init__(self) -> None:
         self.messages: dict[TopicPartition, list[Message]] = defaultdict(list)
-        self.rows: dict[TopicPartition, Rows] = {}
+        self.rows: dict[TopicPartition, RecordRows] = {}
+        self.row_headers: Headers = ()
         self.size = 0
         """Bytes in the single messages."""
 
@@ -45,10 +42,15 @@ class Outbox:
         partition: TopicPartition,
         value: bytes | memoryview | None,
         key: bytes | None = None,
-        headers: Sequence[tuple[str, bytes]] = (),
+        headers: Headers = (),
     ) -> None:
-        self.messages[partition].append((key, value, [*headers]))
+        self.messages[partition].append((key, value, headers))
         self.size += len(value or b"")
+
+    def add_rows(self, partition: TopicPartition, rows: RecordRows) -> None:
+        self.rows[partition] = (
+            RecordRows.concatenate([self.rows[partition], rows]) if partition in self.rows else rows
+        )
 
     def split_off(self, partition: TopicPartition) -> "Outbox":
         other = Outbox()
@@ -60,8 +62,9 @@ class Outbox:
 class Writer:
     """A transactional producer. Starting it fences every earlier one with its id, and ends their transaction.
 
-    With no id it only sends. Batches stay within `batch_bytes`, or their topic's entry in `limits`. After any
-    error it is of no further use.
+    With no id it only sends. Batches stay within `batch_bytes`, or their topic's entry in `limits`. The
+    broker gives up a transaction after `seconds`, and the writer any one call. After an error it is of no
+    further use.
     """
 
     def __init__(
@@ -70,146 +73,94 @@ class Writer:
         transactional_id: str | None,
         batch_bytes: int,
         limits: Mapping[str, int] | None = None,
+        seconds: float = TRANSACTION_SECONDS,
     ) -> None:
-        self._id, self._brokers = transactional_id, Brokers(settings)
+        self._settings, self._id, self._seconds = settings, transactional_id, seconds
         self._limits = defaultdict(lambda: batch_bytes, limits or {})
-        self._sequences: dict[TopicPartition, int] = defaultdict(int)
-        self._enlisted: set[TopicPartition] = set()
-        """The partitions of the open transaction."""
-        self._enlisting: tuple[set[TopicPartition], Question] | None = None
-        """The last request to add some. The next is mostly the same."""
-        self._produce = Question(ProduceRequest(self._id, _ALL_REPLICAS, REQUEST_SECONDS * 1000, []))
+        self._codec = CODECS[settings.compression]
+        self._in_transaction = False
 
     async def __aenter__(self) -> Self:
-        try:
-            question = Question(InitProducerIdRequest(self._id, TRANSACTION_SECONDS * 1000))
-            granted = await self._insist(self._coordinate, question)
-        except BaseException:
-            self._brokers.close()
-            raise
-        self._producer = granted.producer_id, granted.producer_epoch
-        self._end = Question(EndTxnRequest(self._id, *self._producer, True))
+        self._producer = Producer(
+            **producer_options(self._settings),
+            transactional_id=self._id,
+            transaction_timeout_ms=round(self._seconds * 1000),
+        )
+        async with self._step("Kafka gave no producer id; its transaction log may lack replicas"):
+            await self._producer.__aenter__()
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self._brokers.close()
+        await self._producer.__aexit__()
 
-    async def send(self, outbox: Outbox) -> None:
-        """Returns once the brokers have every record. It opens a transaction if none is open."""
+    async def send(self, outbox: Outbox) -> dict[TopicPartition, int]:
+        """Opens a transaction if none is open. Gives the first offsets, once the brokers have all."""
         queues = {each: self._batches(each, outbox) for each in outbox.messages.keys() | outbox.rows.keys()}
-        if self._id and (new := queues.keys() - self._enlisted):
-            await self._insist(self._enlist, new)
-        # A request holds one batch for each partition, and the next batch waits for the answer.
-        while queues:
-            batches, size = {}, 0
-            for partition, queue in list(queues.items()):
-                if size > _REQUEST_BYTES:
-                    break
-                if batch := next(queue, None):
-                    batches[partition], size = batch, size + batch.size
-                else:
-                    del queues[partition]
-            if batches:
-                await self._insist(self._deliver, batches)
+        offsets: dict[TopicPartition, int] = {}
+        if not queues:
+            return offsets
+        async with self._step(f"no broker took the records for {', '.join(sorted({t for t, _ in queues}))}"):
+            if self._id and not self._in_transaction:
+                if self._producer.commit_unanswered:
+                    # Its first copy would commit whatever part of this transaction it found (KIP-890).
+                    raise errors.KafkaError("a commit got no answer at first, so the producer is replaced")
+                await self._producer.begin_transaction()
+                self._in_transaction = True
+            while queues:
+                offsets = await self._send_one_of_each(queues) | offsets
+        return offsets
 
     async def commit(self) -> None:
-        if self._enlisted:
-            await self._insist(self._coordinate, self._end)
-            self._enlisted = set()
+        if self._in_transaction:
+            async with self._step("the commit got no answer"):
+                await self._producer.commit_transaction()
+            self._in_transaction = False
 
     def _batches(self, partition: TopicPartition, outbox: Outbox) -> Iterator[Packed]:
-        room = self._limits[partition.topic] - BATCH_OVERHEAD
-        rows, messages = outbox.rows.get(partition), outbox.messages.get(partition)
-        for batches in (pack_rows(rows, room) if rows else (), pack_messages(messages or (), room)):
-            for batch in batches:
-                sequence = self._sequences[partition]
-                self._sequences[partition] = (sequence + batch.count) % _SEQUENCES
-                yield batch.sealed(*self._producer, sequence, transactional=self._id is not None)
+        capacity = self._limits[partition.topic] - BATCH_OVERHEAD
+        if rows := outbox.rows.get(partition):
+            yield from pack_rows(rows, capacity, outbox.row_headers)
+        if messages := outbox.messages.get(partition):
+            yield from pack_messages(messages, capacity)
 
-    async def _insist(self, step: Callable[[Any], Awaitable[Any]], argument: object) -> Any:
-        return await self._brokers.insist(partial(step, argument), _failed)
-
-    async def _coordinate(self, question: Question) -> Any:
-        if self._id is None:
-            response = await self._brokers.ask_any(question)
-        else:
-            response = await self._brokers.ask(await self._brokers.coordinator(self._id), question)
-        check(response.error_code, self._id or "")
-        return response
-
-    async def _enlist(self, partitions: set[TopicPartition]) -> None:
-        assert self._id is not None
-        if self._enlisting is None or self._enlisting[0] != partitions:
-            topics = [
-                (topic, [each.partition for each in own]) for topic, own in _by_topic(partitions).items()
-            ]
-            self._enlisting = (
-                partitions,
-                Question(AddPartitionsToTxnRequest(self._id, *self._producer, topics)),
+    async def _send_one_of_each(
+        self, queues: dict[TopicPartition, Iterator[Packed]]
+    ) -> dict[TopicPartition, int]:
+        """A request holds one batch for each partition."""
+        deliveries, size = {}, 0
+        for partition, queue in list(queues.items()):
+            if (packed := next(queue, None)) is None:
+                del queues[partition]
+                continue
+            batch = PackedBatch(packed.compressed(self._codec), transactional=self._id is not None)
+            deliveries[partition] = await self._producer.send_batch(
+                batch, partition.topic, partition=partition.partition
             )
-        response = await self._brokers.ask(await self._brokers.coordinator(self._id), self._enlisting[1])
-        refused = [(code, topic) for topic, codes in response.errors for _, code in codes if code]
-        # When one partition is refused, the others are only said not to have been tried.
-        for code, topic in sorted(refused, key=lambda each: each[0] == errors.OperationNotAttempted.errno):
-            self._check(code, topic)
-        self._enlisted |= partitions
+            if (size := size + packed.size) > _REQUEST_BYTES:
+                break
+        # A commit would succeed without a batch that was refused, so each is awaited.
+        results = dict(
+            zip(deliveries, await asyncio.gather(*deliveries.values(), return_exceptions=True), strict=True)
+        )
+        refusals = {partition: each for partition, each in results.items() if isinstance(each, BaseException)}
+        for partition, error in sorted(refusals.items(), key=lambda each: not isinstance(each[1], DENIED)):
+            error.args = error.args or (partition.topic,)
+            raise error
+        return {partition: result.offset for partition, result in results.items()}
 
-    async def _deliver(self, batches: dict[TopicPartition, Packed]) -> None:
-        """Takes out each batch that its leader has, so that another attempt sends only the rest."""
-        shares: dict[Address, list[TopicPartition]] = defaultdict(list)
-        for partition in batches:
-            shares[await self._brokers.leader(partition)].append(partition)
-        requests = [self._deliver_to(leader, partitions, batches) for leader, partitions in shares.items()]
-        if len(requests) == 1:
-            await requests[0]
-        else:
-            for error in await asyncio.gather(*requests, return_exceptions=True):
-                if error:
-                    raise error
-        # A commit would succeed without them.
-        if batches:
-            raise errors.KafkaError(f"no word of the records for {next(iter(batches)).topic}")
-
-    async def _deliver_to(
-        self, leader: Address, partitions: list[TopicPartition], batches: dict[TopicPartition, Packed]
-    ) -> None:
-        topics = _by_topic(partitions)
-        pieces: list[Buffer] = [_COUNT.pack(len(topics))]
-        for topic, own in topics.items():
-            pieces += _encoded(topic), _COUNT.pack(len(own))
-            for partition in own:
-                pieces += (
-                    _BATCH.pack(partition.partition, batches[partition].size),
-                    *batches[partition].pieces,
-                )
-        refused = []
-        for topic, answers in (await self._brokers.ask(leader, self._produce, pieces)).topics:
-            for number, code, *_ in answers:
-                if code in (0, errors.DuplicateSequenceNumber.errno):
-                    del batches[TopicPartition(topic, number)]
-                else:
-                    refused.append((code, topic))
-        for code, topic in refused:
-            self._check(code, topic)
-
-    def _check(self, code: int, topic: str) -> None:
-        check(code, self._id if code == errors.TransactionalIdAuthorizationFailed.errno else topic)
+    @asynccontextmanager
+    async def _step(self, failure: str) -> AsyncIterator[None]:
+        """aiokafka retries for as long as brokers are away, and asserts what it did not expect of them."""
+        try:
+            async with asyncio.timeout(self._seconds):
+                yield
+        except TimeoutError:
+            raise errors.KafkaTimeoutError(f"after {self._seconds:.0f} s, {failure}") from None
+        except (AssertionError, errors.IllegalOperation) as error:
+            raise errors.KafkaError(f"{failure}: {error}") from error
 
 
-def _failed(error: errors.KafkaError, seconds: float) -> None:
-    if isinstance(error, errors.InvalidProducerEpoch):
-        raise errors.ProducerFenced from None
-    if not (error.retriable or isinstance(error, errors.ConcurrentTransactions)):
-        raise error
-    if seconds > TRANSACTION_SECONDS:
-        raise errors.KafkaTimeoutError(f"no success in {TRANSACTION_SECONDS} s: {error}") from error
-
-
-def _by_topic(partitions: Iterable[TopicPartition]) -> dict[str, list[TopicPartition]]:
-    topics = defaultdict(list)
-    for partition in partitions:
-        topics[partition.topic].append(partition)
-    return topics
-
-
-_encoded = cache(String().encode)
+async def fence(settings: Settings, transactional_id: str) -> None:
+    """No earlier writer with that id can commit any more."""
+    async with Writer(settings, transactional_id, 0):
+        pass

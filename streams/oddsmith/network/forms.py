@@ -1,16 +1,15 @@
 """The forms in which a network is written. Field names come from users' data, and stay text in each."""
 
 import json
-from base64 import b64encode
 from collections.abc import Callable
 from dataclasses import asdict
-from hashlib import sha256
-from importlib.resources import files
 from io import BytesIO
 from typing import Any
 
+from oddsmith.templates import script_of, templates
 from oddsmith.text import printable
-from oddsmith_core.network import Network
+from oddsmith_core.importance import Network
+from oddsmith_core.importance.ablation import Ranking
 
 
 def describe(network: Network) -> str:
@@ -29,7 +28,8 @@ def describe(network: Network) -> str:
 def to_json(network: Network) -> str:
     """In the node-link form that NetworkX and D3 read."""
     nodes = [{"id": node.name, **asdict(node)} for node in network.nodes]
-    return json.dumps({"directed": True, "multigraph": False, **asdict(network), "nodes": nodes}, indent=2)
+    parts = {"nodes": nodes, "strongest": Ranking([*network.strongest], []).as_json()["fields"]}
+    return json.dumps({"directed": True, "multigraph": False, **asdict(network), **parts}, indent=2)
 
 
 def to_graphml(network: Network, title: str) -> str:
@@ -52,8 +52,7 @@ def to_svg(network: Network, title: str) -> str:
 
 
 def to_html(network: Network, title: str) -> str:
-    script = files(__package__).joinpath("page.js").read_text("utf-8")
-    digest = b64encode(sha256(script.encode()).digest()).decode()
+    script, digest = script_of(__package__)
     return _render("page.html", network, title, script=script, digest=digest)
 
 
@@ -67,11 +66,9 @@ BY_SUFFIX: dict[str, Callable[[Network, str], str]] = {
 
 def _render(template: str, network: Network, title: str, **more: Any) -> str:
     from oddsmith.network.picture import draw
-    from oddsmith.templates import templates
 
     pages = templates(__package__)
     pages.filters |= {
-        "printable": printable,
         "xy": lambda point: f"{point.real:.1f} {point.imag:.1f}",
         "points": lambda share: f"{100 * share:.{1 if share >= 0.01 else 2}f}",
     }

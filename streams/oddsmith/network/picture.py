@@ -1,5 +1,7 @@
 """A network as boxes and arrows, ready for a template. Points are complex numbers, in pixels."""
 
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import networkx as nx
@@ -7,17 +9,16 @@ import numpy as np
 from rich.cells import cell_len, set_cell_size
 
 from oddsmith.network.placing import place
+from oddsmith.network.routing import Route, Router
 from oddsmith.text import printable
-from oddsmith_core.network import Edge, Network, Node
+from oddsmith_core.importance import Edge, Network, Node
 
 _LONGEST_NAME = 20
-_BOX_HEIGHT, _ROW_HEIGHT, _GAP, _MARGIN = 26, 74, 34, 24
-_TAG = 34 + 14j
-_NARROWEST = 640
+_BOX_HEIGHT, _ROW_HEIGHT, _GAP, _MARGIN = 26, 74, 34, 12
+_NARROWEST = 290
+"""The legend's width, which fits a phone."""
 _LINKS_A_FIELD = 1.35
 _MOST_OF_LABEL = 10
-_BENDS = np.array([0, 18, -18, 40, -40, 70, -70, 110, -110])
-_ALONG = np.linspace(0, 1, 161)
 
 
 @dataclass(frozen=True)
@@ -37,14 +38,8 @@ class Arrow:
     edges: list[Edge]
     source: int
     target: int
-    curve: tuple[complex, complex, complex]
-    """A quadratic Bézier curve."""
-    head: tuple[complex, complex, complex]
     width: float
-    tag: complex
-    """Where its figure stands."""
-    crowded: bool
-    """Its figure would cover something, and shows only on demand."""
+    route: Route
 
 
 @dataclass(frozen=True)
@@ -62,7 +57,7 @@ def draw(network: Network) -> Picture:
     places = {node.name: index for index, node in enumerate(nodes)}
     links, main = _links(network)
     ends = [(places[first.source], places[first.target]) for first, *_ in links]
-    texts = [_shortened(printable(node.name)) for node in nodes]
+    texts = _short_names([printable(node.name) for node in nodes])
     sizes = np.array([complex(max(44, _width(text) + 14), _BOX_HEIGHT) for text in texts])
     widest = sizes.real.max(initial=70)
     centres = place(len(nodes), ends[:main], (widest + _GAP, _ROW_HEIGHT)) @ np.array([1, 1j])
@@ -74,12 +69,11 @@ def draw(network: Network) -> Picture:
         Box(node, text, centre, each, tuple(a.kind for a in network.advice if node.name in a.fields))
         for node, text, centre, each in zip(nodes, texts, centres, sizes, strict=True)
     ]
-    router = _Router(centres, sizes, size + spare)
+    router, arrows = Router(centres, sizes), []
     strongest = max((edge.importance for edge in network.edges), default=1)
-    arrows = [
-        router.arrow(edges, *pair, width=0.8 + 3.4 * np.sqrt(edges[0].importance / strongest))
-        for edges, pair in zip(links, ends, strict=True)
-    ]
+    for edges, pair in zip(links, ends, strict=True):
+        width = 0.8 + 3.4 * np.sqrt(edges[0].importance / strongest)
+        arrows.append(Arrow(edges, *pair, width, router.route(*pair, head=5 + 1.6 * width)))
     return Picture(boxes, arrows, main, size + spare)
 
 
@@ -109,54 +103,26 @@ def _width(text: str) -> float:
     return sum(12.5 if c in "MWmw@%…" else 9.2 if c.isupper() else 7.4 * cell_len(c) for c in text)
 
 
+def _short_names(names: Sequence[str]) -> list[str]:
+    """Long names lose their middles. Where that makes some alike, each shows where it differs instead."""
+    texts = [*map(_shortened, names)]
+    for text, count in Counter(texts).items():
+        alike = [i for i, each in enumerate(texts) if each == text] if count > 1 else []
+        for i in alike:
+            shared = max(_shared_start(names[i], names[other]) for other in alike if other != i)
+            texts[i] = _shortened(f"…{names[i][max(0, shared - 3) :]}")
+    return [
+        f"{text} ({texts[:i].count(text) + 1})" if texts.count(text) > 1 else text
+        for i, text in enumerate(texts)
+    ]
+
+
+def _shared_start(a: str, b: str) -> int:
+    return next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
+
+
 def _shortened(name: str) -> str:
-    """Dotted names differ at their ends, so the middle goes."""
     if cell_len(name) <= _LONGEST_NAME:
         return name
     half = _LONGEST_NAME // 2
     return f"{set_cell_size(name, half - 1)}…{set_cell_size(name[::-1], half)[::-1]}"
-
-
-class _Router:
-    """Bends each arrow around the boxes, and finds its figure a place that earlier ones have left free."""
-
-    def __init__(self, centres: np.ndarray, sizes: np.ndarray, size: complex) -> None:
-        self._centres, self._sizes, self._size = centres, sizes, size
-        self._tags: list[complex] = []
-
-    def arrow(self, edges: list[Edge], source: int, target: int, width: float) -> Arrow:
-        start, end = self._centres[[source, target]]
-        handles = (start + end) / 2 + _BENDS * 1j * (end - start) / abs(end - start)
-        curves = _at(start, handles[:, None], end, _ALONG)
-        inside = _within(curves, self._centres, self._sizes + (8 + 8j))
-        blocked = np.delete(inside, [source, target], axis=2).any(axis=2)
-        astray = ~_within(curves, np.array([self._size / 2]), self._size)[..., 0]
-        best = np.argmin((blocked | astray).sum(axis=1))
-        free = curves[best, ~inside[best][:, [source, target]].any(axis=1)]
-
-        tip = free[-1]
-        heading = (tip - free[-min(6, len(free))]) or end - start
-        heading *= (5 + 1.6 * width) / abs(heading)
-        neck = tip - heading
-        handle = 2 * free[len(free) // 2] - (free[0] + tip) / 2
-        head = tip, neck + 0.45j * heading, neck - 0.45j * heading
-        tag, crowded = self._tag(_at(free[0], handle, neck, np.array([0.5, 0.38, 0.62, 0.26, 0.74])))
-        return Arrow(edges, source, target, (free[0], handle, neck), head, width, tag, crowded)
-
-    def _tag(self, spots: np.ndarray) -> tuple[complex, bool]:
-        covering = _within(spots, self._centres, self._sizes + _TAG).any(axis=1)
-        covering |= _within(spots, np.array(self._tags), 2 * _TAG).any(axis=1)
-        spot = spots[np.argmin(covering)]
-        if not covering.all():
-            self._tags.append(spot)
-        return spot, bool(covering.all())
-
-
-def _at(start: complex, handle: complex | np.ndarray, end: complex, shares: np.ndarray) -> np.ndarray:
-    return (1 - shares) ** 2 * start + 2 * shares * (1 - shares) * handle + shares**2 * end
-
-
-def _within(points: np.ndarray, centres: np.ndarray, sizes: complex | np.ndarray) -> np.ndarray:
-    """Whether each point is in each rectangle, which is the last axis."""
-    offsets = points[..., None] - centres
-    return (np.abs(offsets.real) < sizes.real / 2) & (np.abs(offsets.imag) < sizes.imag / 2)

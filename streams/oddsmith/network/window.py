@@ -11,22 +11,29 @@ import numpy as np
 from aiokafka.errors import OffsetOutOfRangeError
 
 from oddsmith.kafka.log import Log
+from oddsmith.service.inspection import ServiceInspector
 from oddsmith.service.layout import Layout
-from oddsmith.service.visiting import Visit
 from oddsmith.settings import Settings
-from oddsmith_core import evidence, wire
+from oddsmith_core import wire
 from oddsmith_core.batches import Examples
-from oddsmith_core.config import Config
-from oddsmith_core.keys import groups_of
-from oddsmith_core.network import Sample, Table
-from oddsmith_core.ragged import Ragged
-from oddsmith_core.window import Window
+from oddsmith_core.data import evidence
+from oddsmith_core.data.config import Config
+from oddsmith_core.features.derived.fields import source_field
+from oddsmith_core.features.roles import parent_fields
+from oddsmith_core.importance import Sample, Table
+from oddsmith_core.importance.ablation import Ranking, rank
+from oddsmith_core.judging.selection import in_groups
+from oddsmith_core.kernels.ragged import Ragged
+from oddsmith_core.training.window import Window
 
 _PLACE_BITS = 20
 """An example's serial number is its record's offset, and then its place in that record."""
 
 
-async def table_of_window(service: Visit, settings: Settings, progress: Callable[[float], None]) -> Table:
+async def study_window(
+    service: ServiceInspector, settings: Settings, progress: Callable[[float], None]
+) -> tuple[Table, Ranking | None]:
+    """The sample, and which fields matter to the live model."""
     schema, sample = service.definition.schema, Sample()
     async with Log(settings, Layout.of(settings).examples) as log:
         start, end = await log.start_offset(), await log.end_offset(stable=True)
@@ -45,10 +52,11 @@ async def table_of_window(service: Visit, settings: Settings, progress: Callable
         async for offset, examples in _read(log, start, end):
             low, high = serials.searchsorted([offset << _PLACE_BITS, offset + 1 << _PLACE_BITS])
             examples = examples[serials[low:high] - (offset << _PLACE_BITS)]
-            keys = _without(evidence.keys_of(examples.evidence), ignored)
-            sample.add(keys, examples.labels, boosts=examples.boosts)
+            keys = in_groups(evidence.keys_of(examples.evidence), ignored, invert=True)
+            sample.add(keys, examples.labels, sampling_weights=examples.sampling_weights)
             progress((1 + (offset - start) / (end - start)) / 2)
-    return sample.table(names, schema.label_field)
+    live = service.catalog.live
+    return sample.table(names, schema.label_field), rank(live.figures, names) if live else None
 
 
 class _Members:
@@ -65,8 +73,9 @@ class _Members:
 
     def serials(self) -> np.ndarray:
         """Rising."""
-        parts = [chunk.keys.values.astype(np.int64) for chunk in self._window.chunks]
-        return np.concatenate([np.zeros(0, np.int64), *parts])
+        rows = self._window.rows
+        leaving, _ = self._window.leaving(np.ones(len(rows), np.bool_))
+        return rows.keys.values[~leaving].astype(np.int64)
 
 
 async def _read(log: Log, start: int, end: int) -> AsyncIterator[tuple[int, Examples]]:
@@ -74,7 +83,9 @@ async def _read(log: Log, start: int, end: int) -> AsyncIterator[tuple[int, Exam
         try:
             async for records in log.read(start, end):
                 for offset, value in records.items():
-                    yield offset, wire.decode(value, Examples)
+                    examples = wire.decode(value, Examples)
+                    if not examples.waiting.any():
+                        yield offset, examples
             return
         except OffsetOutOfRangeError:
             # The trainer has trimmed the log meanwhile, so those examples have left the window.
@@ -82,11 +93,4 @@ async def _read(log: Log, start: int, end: int) -> AsyncIterator[tuple[int, Exam
 
 
 def _under(name: str, fields: Sequence[str]) -> bool:
-    return any(f"{name}.".startswith(f"{field}.") for field in fields)
-
-
-def _without(keys: Ragged, groups: Sequence[int]) -> Ragged:
-    if not groups:
-        return keys
-    kept = ~np.isin(groups_of(keys.values), groups)
-    return Ragged(np.append(0, np.cumsum(kept))[keys.starts], keys.values[kept])
+    return not {name, source_field(name), *parent_fields(name)}.isdisjoint(fields)

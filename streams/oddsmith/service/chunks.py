@@ -2,12 +2,14 @@
 
 import asyncio
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
+from dataclasses import replace
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 from aiokafka import TopicPartition
 from aiokafka.errors import OffsetOutOfRangeError
 
+from oddsmith.kafka.consumer import reaches
 from oddsmith.kafka.log import Log
 from oddsmith.kafka.packing import runs
 from oddsmith.kafka.transactions import Outbox
@@ -16,49 +18,56 @@ from oddsmith.service.layout import RECORD_BYTES
 from oddsmith.settings import Settings
 from oddsmith_core import wire
 from oddsmith_core.batches import Batch
-from oddsmith_core.ragged import Ragged
+from oddsmith_core.kernels.ragged import Ragged
+
+if TYPE_CHECKING:
+    from oddsmith.service.lease import Lease
 
 Value = TypeVar("Value")
-Rows = TypeVar("Rows", bound=Batch)
+AnyBatch = TypeVar("AnyBatch", bound=Batch)
 
 
 async def store(
-    settings: Settings, outbox: Outbox, partition: TopicPartition, name: str, value: object
+    lease: "Lease", partition: TopicPartition, name: str, value: object, share: int = 0
 ) -> Location:
-    """Puts the chunks of `value` in a transaction, in which the caller also records their location.
+    """Commits the chunks of `value`, each by itself, so that no transaction is too large for a quota.
 
-    They are views of its arrays, which must not change until the transaction ends.
+    Nobody reads them until the caller has committed their location.
     """
     chunks = await asyncio.to_thread(lambda: list(_cut(wire.pieces(value))))
-    async with Log(settings, partition) as log:
-        offset = await log.end_offset()
-    location = Location(
-        partition.topic, partition.partition, offset, name, len(chunks), sum(map(len, chunks))
-    )
+    location = Location(partition.topic, partition.partition, -1, name, len(chunks), sum(map(len, chunks)))
     for key, chunk in zip(keys_of(location), chunks, strict=True):
+        outbox = Outbox()
         outbox.add(partition, chunk, key)
+        offsets = await lease.write(outbox, share)
+        if location.offset < 0:
+            location = replace(location, offset=offsets[partition])
     return location
 
 
 async def load(settings: Settings, location: Location, kind: type[Value]) -> Value:
     """Raises `OffsetOutOfRangeError` if the value has been deleted, and `WireError` if it is damaged."""
-    keys = set(keys_of(location))
-    data = bytearray()
-    async with Log(settings, TopicPartition(location.topic, location.partition)) as log:
-        async for records in log.read(location.offset, await log.end_offset()):
-            for index, key in enumerate(records.keys.to_bytes()):
+    keys, data = set(keys_of(location)), bytearray()
+    partition = TopicPartition(location.topic, location.partition)
+    async with Log(settings, partition) as log:
+        log.position = location.offset
+        while len(data) < location.size:
+            records = (fetched := await log.fetch(1.0)).records
+            for key, chunk in records.by_key():
                 if key in keys:
-                    data += records.values.row(index).data
-            if len(data) >= location.size:
-                return await asyncio.to_thread(wire.decode, data, kind)
-    raise OffsetOutOfRangeError(location.topic)
+                    keys.remove(key)
+                    data += chunk
+            at_end = fetched.time > 0 and not len(records) and fetched.position >= fetched.end
+            if at_end and not await reaches(settings, partition, fetched.position + 1):
+                raise OffsetOutOfRangeError(location.topic)
+    return await asyncio.to_thread(wire.decode, data, kind)
 
 
 def keys_of(location: Location) -> list[bytes]:
     return [f"{location.name}.{index}".encode() for index in range(location.chunks)]
 
 
-def pieces(rows: Rows) -> Iterator[Rows]:
+def pieces(rows: AnyBatch) -> Iterator[AnyBatch]:
     """A batch in order, in pieces that each fit a record. There are none if it is empty."""
     if sum(map(_bytes, vars(rows).values())) <= RECORD_BYTES:
         return iter([rows] if len(rows) else [])
@@ -68,15 +77,15 @@ def pieces(rows: Rows) -> Iterator[Rows]:
 
 def _cut(pieces: Iterable[bytes | np.ndarray]) -> Iterator[bytes | memoryview]:
     """Only a chunk that spans several pieces is a copy."""
-    parts, room = [], RECORD_BYTES
+    parts, capacity = [], RECORD_BYTES
     for piece in pieces:
         rest = memoryview(piece).cast("B")  # type: ignore[arg-type]
         while rest:
-            parts.append(rest[:room])
-            rest, room = rest[room:], room - len(parts[-1])
-            if not room:
+            parts.append(rest[:capacity])
+            rest, capacity = rest[capacity:], capacity - len(parts[-1])
+            if not capacity:
                 yield parts[0] if len(parts) == 1 else b"".join(parts)
-                parts, room = [], RECORD_BYTES
+                parts, capacity = [], RECORD_BYTES
     if parts:
         yield b"".join(parts)
 

@@ -18,11 +18,14 @@ def post(
     worker: Worker, work: Work, source: TopicPartition, records: Records, rejections: Sequence[Rejection]
 ) -> None:
     topic = worker.layout.dead_letters
-    target = TopicPartition(topic, source.partition % worker.site.partitions[topic])
-    room = worker.site.message_bytes[topic] - BATCH_OVERHEAD
+    target = TopicPartition(topic, source.partition % worker.deployment.partitions[topic])
+    capacity = worker.deployment.message_bytes[topic] - BATCH_OVERHEAD
     rejections = explained(records, rejections)
     for rejection in rejections:
-        key, value, headers = _cut_to_fit(_letter(source, records, rejection), room)
+        key, value, headers = _letter(source, records, rejection)
+        if key is None and worker.deployment.compacted[topic]:
+            key = f"{source.topic}:{source.partition}:{records.offsets[rejection.index]}".encode()
+        key, value, headers = _cut_to_fit((key, value, headers), capacity)
         work.outbox.add(target, value, key, headers)
     work.after.append(lambda: worker.state.rejected(rejections))
 
@@ -42,11 +45,11 @@ def _letter(source: TopicPartition, records: Records, rejection: Rejection) -> M
     )
 
 
-def _cut_to_fit(letter: Message, room: int) -> Message:
-    if size_of(letter) <= room:
+def _cut_to_fit(letter: Message, capacity: int) -> Message:
+    if size_of(letter) <= capacity:
         return letter
     key, value, headers = letter
     headers = [*headers, ("truncated", b"%d" % len(value or b""))]
-    room = max(0, room - size_of((None, None, headers)))
-    key = key and key[: room // 2]
-    return key, value and value[: room - len(key or b"")], headers
+    capacity = max(0, capacity - size_of((None, None, headers)))
+    key = key and key[: capacity // 2]
+    return key, value and value[: capacity - len(key or b"")], headers

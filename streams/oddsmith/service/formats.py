@@ -1,10 +1,13 @@
 """What the service keeps in Kafka beside the core's batches. Each is stored with `wire`."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
-from oddsmith_core.config import Config, Schema
-from oddsmith_core.joiner import JoinerState
+from oddsmith_core.batches import Selection
+from oddsmith_core.data.config import Config, Schema
+from oddsmith_core.joining.joiner import JoinerState
+from oddsmith_core.training.window import Cutoff
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,10 @@ class Definition:
     """Tells this service from an earlier one of the same name, whose local cache must not be used."""
     starts: dict[str, dict[int, int]] = field(default_factory=dict)
     """Under `--start latest`, where each input partition ended when the service was created."""
+    scorers: int = 0
+    """The shares into which each topic of the scorers is divided. Release 0.2.0 stored none of the rest."""
+    scored_topic: str = ""
+    created: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -41,13 +48,24 @@ class Checkpoint:
 
     position: int
     time: float = 0.0
-    """A scorer's progress mark."""
+    """A scorer's watermark."""
     oldest: int = 0
-    """The first example of the trainer's window."""
+    """The first record of examples that the trainer keeps."""
     snapshot: Location | None = None
     """A joiner's latest."""
     steps: int = 0
-    """How many steps of a joiner's work on the record at `position` are published already."""
+    """How many steps of a joiner's work on the record at `position` are published already.
+
+    For the trainer, how many records of a seed's examples are."""
+    skew: float = 0.0
+    """By how many seconds the clocks of a scorer's producers are slow."""
+    first_offset: int = -1
+    """With the rest, what tells a scorer that its log is still the same: the first and last record read."""
+    first_digest: int = 0
+    last_offset: int = -1
+    last_digest: int = 0
+    last_timestamp: int = 0
+    """The highest among the records read, but no later than their reading."""
 
 
 @dataclass(frozen=True)
@@ -89,9 +107,76 @@ class Published:
     position: int
     """The last record of examples that it was trained on."""
     model: Location | None
-    """None if it was refused."""
+    """None if it was refused. With a `difference`, it is the earlier model to which that applies."""
     retired: bool = False
     """It can no longer be pinned, and goes with the next retrain unless it is pinned already."""
+    difference: Location | None = None
+
+    @property
+    def locations(self) -> set[Location]:
+        return {each for each in (self.model, self.difference) if each}
+
+
+@dataclass(frozen=True)
+class SavedState:
+    """The learner's state after the retrain `number`."""
+
+    number: int
+    time: float
+    position: int
+    """The last record of examples that the learner had seen."""
+    oldest: int
+    """The first that a trainer needs to go on from here."""
+    left: Cutoff
+    remembered: int
+    """Which examples had left the window, and how many."""
+    state: Location
+    """Without its memory."""
+    memory: Location | None
+    """None while it is empty. Later states share it until an example enters it."""
+    fade: float
+    """The factor by which the memory has faded since it was stored."""
+
+    @property
+    def locations(self) -> set[Location]:
+        return {each for each in (self.state, self.memory) if each}
+
+
+@dataclass(frozen=True)
+class Seeded:
+    """The service began with the model of this number, from a file."""
+
+    number: int
+    time: float
+    position: int
+    """The last record of the file's examples."""
+    has_examples: bool
+
+
+@dataclass(frozen=True)
+class Forgetting:
+    """A call of `oddsmith forget`.
+
+    The trainer fills in the fields that have defaults, as its work goes on.
+    """
+
+    identity: str
+    time: float
+    selection: Selection
+    description: str
+    """Of the selection, for messages."""
+    end: int = 0
+    """Where the log of examples ended when the trainer began."""
+    recounted: int = 0
+    """The labels of the records before this one are out of the counts."""
+    model: int = 0
+    """Once it is done, the first retrain without the labels."""
+    misled_since: float = math.inf
+    """From this time on, the models before that one were misled."""
+
+    @property
+    def key(self) -> str:
+        return f"forget.{self.identity}"
 
 
 @dataclass(frozen=True)

@@ -14,33 +14,32 @@ from aiokafka import TopicPartition
 from aiokafka.errors import OffsetOutOfRangeError
 from filelock import FileLock, Timeout
 
-from oddsmith.kafka.log import Fetched
+from oddsmith.disk_archive import DiskArchive
+from oddsmith.kafka.consumer import Fetched
 from oddsmith.service import chunks
 from oddsmith.service.formats import Checkpoint, JoinerSnapshot, Report
-from oddsmith.service.layout import LOG_PER_SNAPSHOT, RECORD_BYTES, replay_cost
-from oddsmith.service.lease import Lease, Work
-from oddsmith.service.replica import REPORT_KEY
+from oddsmith.service.layout import LOG_PER_SNAPSHOT, replay_cost
+from oddsmith.service.lease import LogLease, Work
+from oddsmith.service.replica import REPORT_KEY, add_updates
 from oddsmith.service.worker import Worker
-from oddsmith.spool import Spool
 from oddsmith_core import wire
 from oddsmith_core.batches import Joined, Observations
-from oddsmith_core.joiner import Joiner
-from oddsmith_core.sparse import split_counts
+from oddsmith_core.joining.joiner import Joiner
 
 logger = logging.getLogger(__name__)
 
 _COMMIT_SECONDS, _POLL_SECONDS = 1.0, 10.0
-_TRANSACTION_BYTES = 16 << 20
-"""Past this, the rest of a record's output goes in the next transaction."""
+_OUTPUT_PER_INPUT = 4
+"""Past this many times the budget, the rest of a record's output goes in the next transaction."""
 _LOG_PER_WAITING = 64
 """Bytes of log between snapshots, for each waiting event: packing it takes time however small it gets."""
 
 
 async def join_partition(worker: Worker, partition: TopicPartition) -> None:
-    async with Lease.acquire(worker, "joiner", partition) as lease:
+    async with LogLease.of(worker, "joiner", partition) as lease:
         try:
             with _cache_folder(worker, partition) as folder:
-                await _Join(worker, lease, Spool(folder)).run()
+                await _JoinLoop(worker, lease, DiskArchive(folder)).run()
         finally:
             worker.state.joiners.pop(partition.partition, None)
 
@@ -48,7 +47,9 @@ async def join_partition(worker: Worker, partition: TopicPartition) -> None:
 @contextmanager
 def _cache_folder(worker: Worker, partition: TopicPartition) -> Iterator[Path]:
     """A folder that no other process uses, although several may share a data folder."""
-    home = worker.settings.data_dir / "cache" / f"{worker.settings.name}-{worker.site.definition.identity}"
+    home = (
+        worker.settings.data_dir / "cache" / f"{worker.settings.name}-{worker.deployment.definition.identity}"
+    )
     home.mkdir(parents=True, exist_ok=True, mode=0o700)
     for attempt in itertools.count():
         folder = home / f"joiner-{partition.partition}-{attempt}"
@@ -65,11 +66,11 @@ def _cache_folder(worker: Worker, partition: TopicPartition) -> Iterator[Path]:
                 shutil.rmtree(folder, ignore_errors=True)
 
 
-class _Join:
-    def __init__(self, worker: Worker, lease: Lease, spool: Spool) -> None:
-        self._worker, self._lease, self._spool = worker, lease, spool
-        self._number = lease.log.partition.partition
-        share = max(1, worker.config.max_waiting // worker.site.definition.joiners)
+class _JoinLoop:
+    def __init__(self, worker: Worker, lease: LogLease, archive: DiskArchive) -> None:
+        self._worker, self._lease, self._archive = worker, lease, archive
+        self._partition, self._number = lease.log.partition, lease.log.partition.partition
+        share = max(1, worker.config.max_waiting // worker.deployment.definition.joiners)
         self._wanted = self._config = replace(worker.config, max_waiting=share)
         self._checkpoint = lease.checkpoint or Checkpoint(0)
         self._unsaved = 0
@@ -79,7 +80,7 @@ class _Join:
         while True:
             if not self._checkpoint.steps and self._snapshot_is_due():
                 await self._save()
-            await self._lease.turn(self._take, _COMMIT_SECONDS, _POLL_SECONDS)
+            await self._lease.turn(self._take, _COMMIT_SECONDS, _POLL_SECONDS, self._worker.budget.bytes)
 
     def _snapshot_is_due(self) -> bool:
         last = self._checkpoint.snapshot
@@ -92,11 +93,11 @@ class _Join:
         """The last snapshot, then what was joined after it, with the output muted."""
         checkpoint, log = self._checkpoint, self._lease.log
         if checkpoint.snapshot is None:
-            self._joiner = Joiner(self._config, self._spool)
+            self._joiner = Joiner(self._config, self._archive)
             return
         snapshot = await chunks.load(self._worker.settings, checkpoint.snapshot, JoinerSnapshot)
         self._config = snapshot.config
-        self._joiner = joiner = await asyncio.to_thread(Joiner, self._config, self._spool, snapshot.state)
+        self._joiner = joiner = await asyncio.to_thread(Joiner, self._config, self._archive, snapshot.state)
         while missing := joiner.missing():
             logger.debug("Joiner %d reads offsets %d to %d again.", self._number, missing[0], missing[-1])
             async for records in log.read(missing.start, missing.stop):
@@ -113,17 +114,17 @@ class _Join:
         for _ in range(checkpoint.steps):
             joiner.drain()
             await asyncio.sleep(0)
-        self._lease.seek(checkpoint.position)
+        log.position = checkpoint.position
 
     async def _save(self) -> None:
         worker, position = self._worker, self._checkpoint.position
         work, state = Work(), await asyncio.to_thread(self._joiner.snapshot)
         home = TopicPartition(worker.layout.snapshots, worker.config.shards + self._number)
         snapshot = JoinerSnapshot(self._wanted, state, position)
-        location = await chunks.store(worker.settings, work.outbox, home, f"joiner.{position}", snapshot)
-        work.checkpoint = self._checkpoint = replace(self._checkpoint, snapshot=location)
+        location = await chunks.store(self._lease, home, f"joiner.{position}", snapshot)
+        work.checkpoints[self._partition] = self._checkpoint = replace(self._checkpoint, snapshot=location)
         needed = position if state.oldest is None else min(state.oldest, position)
-        work.trims = {self._lease.log.partition: needed, home: location.offset}
+        work.trims = {self._partition: needed, home: location.offset}
         await self._lease.commit(work)
         self._joiner.trim(needed)
         self._unsaved = 0
@@ -141,7 +142,7 @@ class _Join:
                 self._unsaved += replay_cost(fetched.records[index : index + 1])
                 if observations.sightings or observations.labels:
                     self._worker.state.note_traffic()
-            while joiner.busy and work.outbox.size < _TRANSACTION_BYTES:
+            while joiner.busy and work.outbox.size < _OUTPUT_PER_INPUT * self._worker.budget.bytes:
                 self._publish(work, joiner.drain())
                 steps += 1
             if joiner.busy:
@@ -149,22 +150,22 @@ class _Join:
                 if not steps:
                     self._publish(work, joiner.drain())
                     steps = 1
-                self._lease.seek(position := offset)
+                self._lease.log.position = position = offset
                 break
             steps = 0
         else:
             self._publish(work, joiner.drain())
             report = Report(self._number, joiner.clock, joiner.stalled, joiner.status())
             work.outbox.add(TopicPartition(self._worker.layout.counts, 0), wire.encode(report), REPORT_KEY)
-            work.after.append(partial(self._worker.state.joiners.update, {self._number: report.status}))
-        work.checkpoint = self._checkpoint = replace(self._checkpoint, position=position, steps=steps)
+            work.after.append(partial(self._worker.state.note_joiner, self._number, report.status))
+        self._checkpoint = replace(self._checkpoint, position=position, steps=steps)
+        work.checkpoints[self._partition] = self._checkpoint
         return work
 
     def _publish(self, work: Work, joined: Joined) -> None:
         worker = self._worker
-        for examples in chunks.pieces(joined.examples) if joined.examples else ():
-            work.outbox.add(worker.layout.examples, wire.encode(examples))
-        for updates in joined.counts:
-            for shard, piece in split_counts(updates, worker.config, RECORD_BYTES):
-                work.outbox.add(TopicPartition(worker.layout.counts, shard), wire.encode(piece))
+        for examples in filter(None, (joined.previews, joined.examples)):
+            for some in chunks.pieces(examples):
+                work.outbox.add(worker.layout.examples, wire.encode(some))
+        add_updates(work.outbox, worker.layout.counts, worker.config, joined.counts)
         work.after.append(partial(worker.state.joined, joined))

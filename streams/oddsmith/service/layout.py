@@ -1,11 +1,13 @@
 """A service's topics: their names, and how each is kept."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Self
+from typing import Literal, Self
 
 from aiokafka import TopicPartition
 
 from oddsmith.errors import UserError
+from oddsmith.kafka.connection import ANOTHER_SERVICE
 from oddsmith.kafka.records import Records
 from oddsmith.kafka.topics import DEFAULT_MESSAGE_BYTES, Topic
 from oddsmith.settings import Settings
@@ -16,13 +18,13 @@ LOG_PER_SNAPSHOT = 8
 """A log grows by this many times its snapshot's size before the next, which bounds what snapshots cost."""
 _BYTES_A_RECORD = 8 << 10
 
-# Nothing of ours expires by the clock, which would run on while a part is stalled.
+# No internal record expires by the clock, which would run on while a part is stalled.
 _KEPT = {"retention.ms": -1, "retention.bytes": -1, "max.message.bytes": DEFAULT_MESSAGE_BYTES}
 _TRIMMED = {**_KEPT, "cleanup.policy": "delete", "segment.bytes": 128 << 20}
 _COMPACTED = {
     **_KEPT,
     "cleanup.policy": "compact",
-    "segment.bytes": 16 << 20,
+    "segment.bytes": 50 << 20,
     "segment.ms": 3_600_000,
     "delete.retention.ms": 3_600_000,
 }
@@ -69,6 +71,18 @@ class Layout:
         ]
 
 
+def shares_of(partitions: Iterable[TopicPartition], scorers: int) -> list[list[TopicPartition]]:
+    shares: dict[int, list[TopicPartition]] = {}
+    for each in partitions:
+        shares.setdefault(each.partition % scorers, []).append(each)
+    return list(shares.values())
+
+
+def transactional_id(settings: Settings, role: str, topic: str, first: int | Literal["all"]) -> str:
+    """Of the share that has this first partition."""
+    return f"{settings.name}.{role}.{topic}.{first}"
+
+
 def replay_cost(records: Records) -> int:
     """Their bytes, and as many more for each as would take as long to replay as an empty record."""
     return len(records.values.values) + _BYTES_A_RECORD * len(records)
@@ -77,5 +91,5 @@ def replay_cost(records: Records) -> int:
 def lost(topic: str) -> UserError:
     return UserError(
         f"Records that this service needs are gone from {topic}: something else has deleted or trimmed it. "
-        "Restore the topic, or begin a new service under another --name."
+        f"Restore the topic, or {ANOTHER_SERVICE}."
     )

@@ -1,32 +1,30 @@
-"""One process's hold on one partition: fence the last owner, take up its checkpoint, then work in turns."""
+"""One process's hold on some partitions: fence the last owner, take up its checkpoints, then work."""
 
 import asyncio
-import logging
+import math
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
+from functools import partial
+from typing import Self
 
 from aiokafka import TopicPartition
-from aiokafka.admin import RecordsToDelete
-from aiokafka.errors import OffsetOutOfRangeError
+from aiokafka.errors import KafkaError, OffsetOutOfRangeError
 
-from oddsmith.kafka.connection import DENIED
-from oddsmith.kafka.group import INTERRUPTIONS
-from oddsmith.kafka.log import Fetched, Log
-from oddsmith.kafka.tasks import together
+from oddsmith.kafka.consumer import Fetched
+from oddsmith.kafka.group import Partitions
+from oddsmith.kafka.log import Log
 from oddsmith.kafka.topics import DEFAULT_MESSAGE_BYTES
-from oddsmith.kafka.transactions import Outbox, Writer
+from oddsmith.kafka.transactions import Outbox, Writer, fence
 from oddsmith.service.formats import Checkpoint
-from oddsmith.service.layout import lost
-from oddsmith.service.state import Reading
+from oddsmith.service.layout import lost, shares_of, transactional_id
 from oddsmith.service.worker import Worker
 from oddsmith_core import wire
 
-logger = logging.getLogger(__name__)
-
+FIRST_WAIT_SECONDS = 0.1
+"""A new owner is not ready until its first fetch has ended."""
 _FINISH_SECONDS = 3.0
-_TRIM_SECONDS = 10.0
 
 
 @dataclass
@@ -34,7 +32,7 @@ class Work:
     """What becomes true in one transaction."""
 
     outbox: Outbox = field(default_factory=Outbox)
-    checkpoint: Checkpoint | None = None
+    checkpoints: dict[TopicPartition, Checkpoint] = field(default_factory=dict)
     trims: dict[TopicPartition, int] = field(default_factory=dict)
     """Offsets before which no restart needs the records, once this is committed."""
     after: list[Callable[[], object]] = field(default_factory=list)
@@ -42,131 +40,169 @@ class Work:
 
 
 class Lease:
-    def __init__(self, worker: Worker, role: str, log: Log, writer: Writer) -> None:
-        self.log = log
-        self.checkpoint: Checkpoint | None = None
-        self._worker, self._role, self._writer = worker, role, writer
-        self._key = f"{role}.{log.partition.topic}.{log.partition.partition}".encode()
-        self._committing: asyncio.Task[None] | None = None
-        self._ahead: Fetched | None = None
-        self._fetched_at: float | None = None
+    """Each share of the partitions has a transactional id, and commits by itself.
+
+    A scorer that holds all of a topic makes one share of it, under a further id, which saves it transactions.
+    It fences the ids of the shares, and their owners fence that one. Each takes up its own ids before it
+    fences the others, so of two rivals at least one is fenced.
+    """
+
+    def __init__(self, worker: Worker, role: str, partitions: Partitions) -> None:
+        self.checkpoints: dict[TopicPartition, Checkpoint] = {}
+        """As the last owner left them."""
+        self._worker, self._role = worker, role
+        settings, (topic, first) = worker.settings, partitions[0]
+        self.shares = shares_of(partitions, settings.scorers)
+        self._share_ids = {share[0]: transactional_id(settings, role, *share[0]) for share in self.shares}
+        self._ids = list(self._share_ids.values())
+        self._rivals = [transactional_id(settings, role, topic, "all")] if role == "scorer" else []
+        if self._rivals and first == 0 and len(partitions) >= worker.deployment.partitions[topic]:
+            self.shares, self._ids, self._rivals = [list(partitions)], self._rivals, self._ids
+        self._keys = {each: f"{role}.{each.topic}.{each.partition}".encode() for each in partitions}
+        self._writers: list[Writer] = []
+        self._committing: set[asyncio.Task[dict[TopicPartition, int]]] = set()
 
     @classmethod
     @asynccontextmanager
-    async def acquire(cls, worker: Worker, role: str, partition: TopicPartition) -> AsyncIterator["Lease"]:
-        settings = worker.settings
-        transactional_id = f"{settings.name}.{role}.{partition.topic}.{partition.partition}"
-        # Fence first. Only then is the checkpoint final.
-        async with (
-            Writer(settings, transactional_id, DEFAULT_MESSAGE_BYTES, worker.site.message_bytes) as writer,
-            Log(settings, partition) as log,
-        ):
-            lease = cls(worker, role, log, writer)
+    async def acquire(cls, worker: Worker, role: str, partitions: Partitions) -> AsyncIterator[Self]:
+        lease, limits = cls(worker, role, partitions), worker.deployment.message_bytes
+        async with AsyncExitStack() as stack:
+            # Fence first. Only then are the checkpoints final.
+            for each in lease._ids:
+                writer = Writer(worker.settings, each, DEFAULT_MESSAGE_BYTES, limits, worker.budget.seconds)
+                lease._writers.append(await stack.enter_async_context(writer))
+            for each in lease._rivals:
+                await fence(worker.settings, each)
             try:
-                lease.checkpoint = await lease._read_checkpoint()
-                await worker.catalog.catch_up()
+                await lease._load_checkpoints()
                 yield lease
             except OffsetOutOfRangeError as error:
                 # A successor may have trimmed what this owner still wanted. Then this commit fails.
-                await lease.commit(Work(checkpoint=lease.checkpoint or Checkpoint(0)))
+                await lease._write_barrier()
                 raise lost(error.args[0]) from None
             finally:
-                worker.state.reading.pop(partition, None)
+                for partition in partitions:
+                    worker.state.reading.pop(partition, None)
                 await lease._finish()
 
-    def seek(self, position: int) -> None:
-        self.log.position, self._ahead, self._fetched_at = position, None, None
+    def share_of(self, partition: TopicPartition) -> int:
+        return next(index for index, share in enumerate(self.shares) if partition in share)
 
-    async def turn(self, take: Callable[[Fetched], Work], interval: float, wait: float) -> None:
-        """Fetches, has the role's agent `take` that, and commits the work."""
-        fetched = await self.fetch(interval, wait)
-        work = await self._worker.agents.run(self._role, lambda _: [take(fetched)], None, 0)
-        await self.conclude(fetched, work)
+    async def commit(self, work: Work, share: int = 0) -> None:
+        worker, outbox = self._worker, work.outbox
+        # The checkpoints go with the output, so that both are kept or neither is.
+        for partition, checkpoint in work.checkpoints.items():
+            outbox.add(worker.layout.checkpoints, wire.encode(checkpoint), self._keys[partition])
+            if (name := self._share_ids.get(partition)) and name not in worker.catalog.begun:
+                outbox.add(worker.layout.catalog, b"", f"begun.{name}".encode())
+                work.after.append(partial(worker.catalog.begun.add, name))
+        if outbox.messages:
+            await self.write(outbox, share, partial(self._committed, work))
 
-    async def fetch(self, interval: float, wait: float) -> Fetched:
-        """Fetches are `interval` seconds apart unless there is a backlog, and at most about `wait` more."""
-        fetched, self._ahead = self._ahead, None
-        if self._fetched_at is None:
-            fetched = fetched or await self.log.fetch(0)
-        else:
-            # Partitions keep to one beat, so that they are fetched and scored together.
-            beat = (self._fetched_at // interval + 1) * interval
-            fetched = await self._worker.rounds.fetch(self.log, beat, wait)
-        self._fetched_at = time.monotonic()
-        return fetched
+    async def write(
+        self, outbox: Outbox, share: int = 0, committed: Callable[[], None] = lambda: None
+    ) -> dict[TopicPartition, int]:
+        """One transaction. Returns the offset of its first record in each partition."""
+        # If it were cancelled and left open, it would hold up every reader until the next owner ends it.
+        self._committing.add(
+            task := asyncio.create_task(self._write(outbox, self._writers[share], committed))
+        )
+        task.add_done_callback(self._committing.discard)
+        return await asyncio.shield(task)
 
-    async def conclude(self, fetched: Fetched, work: Work) -> None:
-        """Commits the work on a fetch. In a backlog it fetches the next meanwhile."""
-        reading = Reading(self._role, self.log.position, fetched.stable)
-        if reading.lag:
-            async with together() as tasks:
-                tasks.create_task(self._fetch_ahead())
-                await self.commit(work)
-        else:
-            await self.commit(work)
-        self._worker.state.note_reading(self.log.partition, reading)
+    async def _write(
+        self, outbox: Outbox, writer: Writer, committed: Callable[[], None]
+    ) -> dict[TopicPartition, int]:
+        budget, started = self._worker.budget, time.monotonic()
+        # The catalog comes last: while a transaction is open there, no worker would see a pin.
+        entries = outbox.split_off(self._worker.layout.catalog)
+        try:
+            offsets = await writer.send(outbox) | await writer.send(entries)
+            # This fails if another process has taken the partitions since.
+            await writer.commit()
+        except KafkaError:
+            budget.failed(time.monotonic() - started, outbox.size)
+            raise
+        budget.committed(time.monotonic() - started)
+        committed()
+        return offsets
 
-    async def commit(self, work: Work) -> None:
-        if work.checkpoint or work.outbox.messages:
-            # A transaction left open would hold up every reader until the next owner ends it.
-            self._committing = asyncio.create_task(self._commit(work))
-            await asyncio.shield(self._committing)
-            await self._trim(work.trims)
-
-    async def _fetch_ahead(self) -> None:
-        self._fetched_at = None
-        # A missing offset is left for the next turn to find, so that it cannot cut a commit short.
-        with suppress(OffsetOutOfRangeError):
-            self._ahead = await self.log.fetch(0)
-
-    async def _commit(self, work: Work) -> None:
-        layout, checkpoint = self._worker.layout, work.checkpoint
-        # 1. The checkpoint goes with the output, so that both are kept or neither is.
-        if checkpoint:
-            work.outbox.add(layout.checkpoints, wire.encode(checkpoint), self._key)
-        entries = work.outbox.split_off(layout.catalog)
-        await self._writer.send(work.outbox)
-        # 2. The catalog comes last: while a transaction is open there, no worker would see a pin.
-        await self._writer.send(entries)
-        # 3. This fails if another process has taken the partition since.
-        await self._writer.commit()
-        # 4. Only now has anything happened.
-        if checkpoint:
-            self.checkpoint = checkpoint
-            self._worker.groups[self._role].show(self.log.partition, checkpoint.position)
+    def _committed(self, work: Work) -> None:
+        group = self._worker.groups[self._role]
+        for partition, checkpoint in work.checkpoints.items():
+            group.note_position(partition, checkpoint.position)
+        self._worker.trimmer.request(work.trims)
         for action in work.after:
             action()
 
-    async def _trim(self, trims: dict[TopicPartition, int]) -> None:
-        untrimmed = self._worker.state.untrimmed
-        for partition, offset in trims.items():
-            try:
-                async with asyncio.timeout(_TRIM_SECONDS):
-                    await self._worker.admin.delete_records({partition: RecordsToDelete(offset)})
-                untrimmed.discard(partition.topic)
-            except DENIED:
-                if partition.topic not in untrimmed:
-                    logger.error("No permission to trim %s, which will grow: grant Delete.", partition.topic)
-                untrimmed.add(partition.topic)
-            except INTERRUPTIONS as error:
-                logger.debug("Trimming is left to the next time: %r", error)
+    async def _load_checkpoints(self) -> None:
+        """Reads up to a barrier that it writes, since a broker that is cut off reports a stale end."""
+        worker, layout = self._worker, self._worker.layout
+        barriers = await self._write_barrier()
+        await worker.catalog.reach(barriers[layout.catalog] + 1)
+        wanted = {key: partition for partition, key in self._keys.items()}
+        if self.shares[0][0].topic == layout.counts:
+            return  # Their snapshots are in the catalog.
+        async with Log(worker.settings, layout.checkpoints) as log:
+            async for records in log.read_backwards(barriers[layout.checkpoints] + 1):
+                latest = dict(records.by_key())
+                for key in latest.keys() & wanted.keys():
+                    self.checkpoints[wanted.pop(key)] = wire.decode(latest[key], Checkpoint)
+                if not wanted:
+                    break
+        for first, name in self._share_ids.items():
+            if name in worker.catalog.begun and first not in self.checkpoints:
+                await self._write_barrier()  # Fails if it is the next owner who began since we read.
+                raise lost(layout.checkpoints.topic)
+
+    async def _write_barrier(self) -> dict[TopicPartition, int]:
+        outbox = Outbox()
+        for partition in (self._worker.layout.checkpoints, self._worker.layout.catalog):
+            outbox.add(partition, b"", b"barrier")
+        return await self.write(outbox)
 
     async def _finish(self) -> None:
-        if self._committing is not None:
+        if tasks := list(self._committing):
             try:
-                await asyncio.wait([self._committing], timeout=_FINISH_SECONDS)
+                await asyncio.wait(tasks, timeout=_FINISH_SECONDS)
             finally:
-                self._committing.cancel()
+                for task in tasks:
+                    task.cancel()
 
-    async def _read_checkpoint(self) -> Checkpoint | None:
-        """Searches from the end, since the topic's head is long between compactions."""
-        async with Log(self._worker.settings, self._worker.layout.checkpoints) as log:
-            start, end = await log.start_offset(), await log.end_offset()
-            span, found = 1024, None
-            while found is None and end > start:
-                async for records in log.read(max(start, end - span), end):
-                    for index, key in enumerate(records.keys.to_bytes()):
-                        if key == self._key:
-                            found = records.values.row(index).data
-                end, span = end - span, span * 8
-        return None if found is None else wire.decode(found, Checkpoint)
+
+class LogLease(Lease):
+    """A lease on one partition, with its reader."""
+
+    log: Log
+    _fetched_at: float | None = None
+    _backlog = False
+
+    @classmethod
+    @asynccontextmanager
+    async def of(cls, worker: Worker, role: str, partition: TopicPartition) -> AsyncIterator[Self]:
+        async with cls.acquire(worker, role, (partition,)) as lease, Log(worker.settings, partition) as log:
+            lease.log = log
+            yield lease
+
+    @property
+    def checkpoint(self) -> Checkpoint | None:
+        return self.checkpoints.get(self.log.partition)
+
+    async def turn(
+        self, take: Callable[[Fetched], Work], interval: float, wait: float, most: float = math.inf
+    ) -> None:
+        """Fetches, has the role's agent `take` that, and commits the work.
+
+        Fetches are `interval` seconds apart unless there is a backlog, and at most about `wait` more.
+        """
+        if self._fetched_at is None:
+            wait = FIRST_WAIT_SECONDS
+        elif not self._backlog:
+            await asyncio.sleep(self._fetched_at + interval - time.monotonic())
+        fetched = await self.log.fetch(wait, most)
+        self._fetched_at = time.monotonic()
+        await self.commit(await self._worker.agents.run(self._role, partial(take, fetched)))
+        # `take` may have gone back to a record that it has not finished.
+        fetched = fetched._replace(position=self.log.position)
+        self._backlog = fetched.backlog
+        self._worker.state.note_reading(self._role, self.log.partition, fetched, time.time())

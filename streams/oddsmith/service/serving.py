@@ -8,15 +8,14 @@ from collections import deque
 from aiokafka.errors import OffsetOutOfRangeError
 
 from oddsmith.kafka.tasks import together
-from oddsmith.service import chunks
-from oddsmith.service.creation import Site
+from oddsmith.service.creation import Deployment
 from oddsmith.service.formats import Published
 from oddsmith.service.replica import Replica
-from oddsmith_core.columns import EVERY_EVENT
-from oddsmith_core.model import Model
-from oddsmith_core.predictor import Predictor
-from oddsmith_core.reading import Reader
-from oddsmith_core.scorer import Scorer
+from oddsmith.service.stored_models import ModelReader
+from oddsmith_core.data.feature_keys import EVERY_EVENT
+from oddsmith_core.features.reader import Reader
+from oddsmith_core.model.predict import Predictor
+from oddsmith_core.scoring.scorer import Scorer
 from oddsmith_core.wire import WireError
 
 logger = logging.getLogger(__name__)
@@ -26,11 +25,16 @@ _FEW_EVENTS = 1000
 
 
 class Serving:
-    def __init__(self, site: Site) -> None:
-        self._settings, self._catalog, self._joiners = site.settings, site.catalog, site.definition.joiners
-        config = site.settings.config()
-        self.reader = Reader(site.settings.schema())
-        self.replica = Replica(site.settings, config, site.catalog)
+    def __init__(self, deployment: Deployment) -> None:
+        self._settings, self._catalog, self._joiners = (
+            deployment.settings,
+            deployment.catalog,
+            deployment.definition.joiners,
+        )
+        self._models = ModelReader(deployment.settings)
+        config = deployment.settings.config()
+        self.reader = Reader(deployment.settings.schema())
+        self.replica = Replica(deployment.settings, config, deployment.catalog)
         self.scorer = Scorer(config, self.replica.counts, self.reader)
         self.ready = asyncio.Event()
         """Set once the counts and the live model are loaded."""
@@ -48,9 +52,9 @@ class Serving:
     def counted_until(self) -> float:
         """The counts hold all that happened before this time."""
         reports = self.replica.reports
-        return (
-            min(report.clock for report in reports.values()) if len(reports) >= self._joiners else -math.inf
-        )
+        clock = min(each.clock for each in reports.values()) if len(reports) >= self._joiners else -math.inf
+        seeded = self._catalog.seeded
+        return seeded.time if seeded and clock == -math.inf else clock
 
     def stale(self, time: float, events: int = 0) -> bool:
         """Whether the counts are too far behind for an event at `time`. The stream notes its `events` here.
@@ -66,12 +70,15 @@ class Serving:
             return True
         uncounted = sum(count for _, count in self._uncounted)
         seen_at, seen = self._seen
-        # That count falls only by its slow decay, so a recent one that is large enough will do.
+        # The total seen decays slowly, so it is looked up again only if it is old or may be too small.
         if uncounted > _FEW_EVENTS and (uncounted > seen or abs(time - seen_at) > STALE_SECONDS):
             self._seen = time, self.replica.counts.lookup(int(EVERY_EVENT), time)["seen"]
         return uncounted > max(_FEW_EVENTS, self._seen[1])
 
     async def run(self) -> None:
+        if self._settings.seed and not self._catalog.newest:
+            logger.info("Scoring waits until a trainer with --seed has stored it.")
+            await self._catalog.until(lambda: self._catalog.newest is not None)
         await self.replica.read()
         await self.load_live_model()
         self.ready.set()
@@ -85,9 +92,8 @@ class Serving:
         """Scoring goes on with the last model meanwhile."""
         async with self._loading:
             while live := self._untried():
-                assert live.model is not None
                 try:
-                    model = await chunks.load(self._settings, live.model, Model)
+                    model = await self._models.load(live)
                     self.scorer.predictor = await asyncio.to_thread(Predictor, model)
                     logger.info("Scoring with model %d.", live.number)
                 except (OffsetOutOfRangeError, WireError) as error:

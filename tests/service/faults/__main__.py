@@ -5,8 +5,9 @@ from pathlib import Path
 
 import click
 
-from oddsmith.embedded import EmbeddedKafka
 from tests.processes import ODDSMITH
+from tests.service.clients import Client
+from tests.service.faults.network import ProxiedKafka
 from tests.service.faults.run import SETTINGS, WITHOUT_TRANSACTIONS, FaultRun, schedule
 from tests.service.workers import Service
 
@@ -27,8 +28,8 @@ def main(events, faults, seed, longest_outage, minutes, without_transactions):
 
     say(f"logs and data are in {folder}")
     with (
-        EmbeddedKafka(folder / "kafka", nodes=3) as kafka,
-        Service(kafka.address, folder, **SETTINGS) as service,
+        ProxiedKafka(folder / "kafka", nodes=3) as kafka,
+        Service(kafka.address, folder, Client(kafka.internal_address), **SETTINGS) as service,
     ):
         program = WITHOUT_TRANSACTIONS if without_transactions else ODDSMITH
         run = FaultRun(kafka, service, seed, longest_outage=longest_outage, program=program)

@@ -13,12 +13,11 @@ from confluent_kafka.admin import OffsetSpec
 
 from oddsmith_core import wire
 from oddsmith_core.batches import CountUpdates, Examples
-from oddsmith_core.columns import columns_for
-from oddsmith_core.config import Schema
-from oddsmith_core.evidence import keys_of
-from oddsmith_core.ragged import Ragged
-from oddsmith_core.reading import Reader
-from oddsmith_core.sparse import full_amounts
+from oddsmith_core.data.config import Schema
+from oddsmith_core.data.evidence import keys_of
+from oddsmith_core.features.reader import Reader
+from oddsmith_core.kernels.ragged import Ragged
+from tests.core.count_updates import full_amounts
 from tests.service.clients import until
 from tests.service.faults.traffic import BATCH, NONE
 
@@ -128,6 +127,7 @@ class Audit(threading.Thread):
 
     def _examples(self, message):
         examples = wire.decode(message.value(), Examples)
+        examples = examples[~examples.waiting]
         keys = keys_of(examples.evidence).values
         number_keys, batch_keys = (keys[keys >> np.uint64(38) == group] for group in self._groups)
         known, numbers = self._events.find(number_keys * np.uint64(1_000_003) + batch_keys)
@@ -141,5 +141,5 @@ class Audit(threading.Thread):
         if message.key() is None:
             updates = wire.decode(message.value(), CountUpdates)
             known, batches = self._batches.find(updates.keys)
-            longest = full_amounts(updates, columns_for(2))[known].reshape(-1, 4, 4)[:, :3, -1]
+            longest = full_amounts(updates, 4)[known, :3, -1]
             np.add.at(self._totals, batches, -longest if updates.withdrawn else longest)

@@ -3,6 +3,7 @@
 import json
 import threading
 import time
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -45,18 +46,33 @@ class Sender(threading.Thread):
         super().__init__(daemon=True)
         self.allowed, self.failures = 0, []
         self._service, self._traffic, self._step = service, traffic, max(1, round(rate * 0.05))
-        self._producer = service.client.producer(
-            **{"message.timeout.ms": 0, "reconnect.backoff.max.ms": 500, "queue.buffering.max.messages": 0}
-        )
+        self._producer, self._sending = self._new_producer(), threading.Lock()
+
+    @contextmanager
+    def paused(self):
+        """All that was sent has arrived, and what follows comes from a producer that knows no old topic."""
+        with self._sending:
+            self._producer.flush()
+            yield
+            self._producer = self._new_producer()
+
+    def _new_producer(self):
+        options = {
+            "message.timeout.ms": 0,
+            "reconnect.backoff.max.ms": 500,
+            "queue.buffering.max.messages": 0,
+        }
+        return self._service.client.producer(**options, **{"allow.auto.create.topics": False})
 
     def run(self):
         traffic, delay, sent = self._traffic, 40 * self._step, 0
         while sent < traffic.count + 2 * delay:
             time.sleep(0.05 if self.allowed < traffic.count else 0.002)
             end = sent + self._step if self.allowed >= traffic.count else min(sent + self._step, self.allowed)
-            for number in range(sent, end):
-                self._send(number, number - delay, number - 2 * delay)
-            self._producer.poll(0)
+            with self._sending:
+                for number in range(sent, end):
+                    self._send(number, number - delay, number - 2 * delay)
+                self._producer.poll(0)
             sent = end
         self._producer.flush()
 

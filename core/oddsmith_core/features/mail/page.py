@@ -1,69 +1,85 @@
 """What an HTML part shows, what it hides, and where it links."""
 
 import re
-from itertools import islice
 from typing import NamedTuple
 
-from selectolax.lexbor import LexborHTMLParser, LexborNode
+from selectolax.lexbor import LexborNode
 
-from oddsmith_core.features import limits
+from oddsmith_core.features.mail import css, limits, markup
+from oddsmith_core.features.mail.visibility import Visibility
 
-_BLOCK = re.compile(
-    r"<(?=/?(?:p|br|t[dhr]|div|li|h[1-6r]|table|center|blockquote|d[dt]|[uo]l|pre|option)\b)",
-    re.IGNORECASE | re.ASCII,
-)
-_FORMATTING = r"(?=(?ai:[abisu]|font|em|big|code|nobr|small|strike|strong|tt)[\s/>])"
-_HIDING = re.compile(r"display\s*:\s*none|visibility\s*:\s*hidden|opacity\s*:\s*0(?![.\d]*[1-9])")
-_TINY = re.compile(r"font-size\s*:\s*(?:0(?![.\d]*[1-9])|1p[xt])")
-_NEVER_SHOWN = ("script", "style", "title")
-_OF_INTEREST = f":is({','.join(_NEVER_SHOWN)},[href],[src],[action],[style],[hidden])"
-_MOST_COPIED_BYTES = 5 << 20
+_NEVER_SHOWN = ":is(script,style,title,iframe,noembed,noframes,datalist)"
+_OF_INTEREST = ":is([href],[src],[action],[style],[hidden],[color],[bgcolor],body[text])"
+_DOTTED = re.compile(r"\.\w")
+_LINK_TEXT_CHARACTERS = 64 << 10
+_COLOUR_CHARACTERS = 40
 
 
 class Page(NamedTuple):
     shown: str
     hidden: str
     links: list[str]
+    labels: list[tuple[str, str]]
+    """The text and the target of each link whose text has a dot in it, as the name of a site does."""
+    tags: int
+    is_stripped: bool
+    """Its tags had too many attributes, and were read without them."""
 
 
-def read_page(html: str) -> Page:
+def read_page(html: str, tags: int = limits.HTML_TAGS) -> Page:
     """Tags and comments inside a word do not part it, and the edge of a block does.
 
     >>> read_page('<p>Fr<!-- x --><b>ee</b><p hidden>hay<p><a href="//a.example">gift</a>').shown.split()
     ['Free', 'gift']
     """
-    tree = LexborHTMLParser(_BLOCK.sub(" <", _bounded(html)))
-    links, hidden = [], []
-    # From the last to the first, so that what is inside an element is dealt with before the element.
-    for node in reversed(tree.css(_OF_INTEREST)):
-        attributes = node.attributes
-        if link := attributes.get("href") or attributes.get("src") or attributes.get("action"):
-            links.append(link)
-        if node.tag in _NEVER_SHOWN:
-            node.decompose(recursive=False)
-        elif "style" in attributes or "hidden" in attributes:
-            for each in _concealed(node, attributes):
-                hidden.append(each.text())
-                each.decompose(recursive=False)
-    return Page(tree.text(), " ".join(hidden), links[::-1])
+    tree, tags, is_stripped = markup.parsed(html, tags)
+    styled, links, sheets, inline = {}, [], [], []
+    for node in reversed(tree.css(_NEVER_SHOWN)):
+        if node.tag == "style" and not css.is_for_other_media(node.attributes.get("media") or ""):
+            sheets.append(node.text(deep=False))
+        if source := node.attributes.get("src"):
+            links.append((node, source, False))
+        node.decompose(recursive=False)
+    for node in tree.css(_OF_INTEREST):
+        get = (attributes := node.attributes).get
+        if link := get("href") or get("src") or get("action"):
+            links.append((node, link, "href" in attributes))
+        if style := _presented(get("color") or get("text"), get("bgcolor"), "hidden" in attributes):
+            styled[node.mem_id] = node, style
+        if (text := get("style")) and (style := css.declared(text)):
+            inline.append((node, style))
+    ruled = css.Matcher(tree, tags).styles("\n".join(reversed(sheets))) if sheets else []
+    for node, style in ruled + inline:
+        earlier = styled.get(node.mem_id)
+        styled[node.mem_id] = node, css.overridden(earlier[1], style) if earlier else style
+
+    visibility, hidden = Visibility(styled), []
+    for node, takes_room in visibility.concealed():
+        hidden.append(node.text_content or "")
+        if takes_room:
+            node.insert_before(" ")
+        node.decompose(recursive=False)
+    links = [
+        (node, link, clicked) for node, link, clicked in links if not (clicked and visibility.is_gone(node))
+    ]
+    labels = _labels([(node, link) for node, link, clicked in links if clicked])
+    return Page(tree.text(), " ".join(hidden), [link for _, link, _ in links], labels, tags, is_stripped)
 
 
-def _concealed(node: LexborNode, attributes: dict[str, str | None]) -> list[LexborNode]:
-    style = (attributes.get("style") or "").lower()
-    if "hidden" in attributes or _HIDING.search(style):
-        return list(node.iter(include_text=True))
-    if _TINY.search(style):  # the elements inside may set a size of their own
-        return [child for child in node.iter(include_text=True) if child.is_text_node]
-    return []
+def _presented(colour: str | None, background: str | None, hidden: bool) -> css.Style | None:
+    """The style that an element's own attributes give it, which any CSS overrides."""
+    if colour or background or hidden:
+        return css.presented(
+            colour and colour[:_COLOUR_CHARACTERS], background and background[:_COLOUR_CHARACTERS], hidden
+        )
+    return None
 
 
-def _bounded(html: str) -> str:
-    """The parser's work grows with the square of the tags, in the worst case."""
-    tags = html.count("<")
-    if tags > limits.HTML_TAGS:
-        html = html[: next(islice(re.finditer("<", html), limits.HTML_TAGS, None)).start()]
-    # Each block copies every formatting element that was left open. Under another name, it does not.
-    if tags * len(html) > _MOST_COPIED_BYTES:
-        for opener in ("<", "</"):
-            html = re.sub(opener + _FORMATTING, f"{opener}x-", html)
-    return html
+def _labels(anchors: list[tuple[LexborNode, str]]) -> list[tuple[str, str]]:
+    labels, left = [], _LINK_TEXT_CHARACTERS
+    for node, link in anchors[: limits.LABELLED_LINKS]:
+        if _DOTTED.search(text := node.text()):
+            labels.append((text, link))
+        if (left := left - len(text)) < 0:
+            break
+    return labels

@@ -1,17 +1,15 @@
 """Decoding a batch, and saying afterwards why a record of it was refused."""
 
-import asyncio
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from oddsmith.kafka.log import Fetched
 from oddsmith.kafka.records import Records
 from oddsmith.service.avro.registry import Registry
 from oddsmith.service.avro.schemas import Decode
 from oddsmith_core.batches import Rejection
-from oddsmith_core.ragged import Ragged
+from oddsmith_core.kernels.ragged import Ragged
 
 REJECTION_KIND = "bad_avro"
 _HEADER_BYTES = 5
@@ -27,15 +25,21 @@ class Decoded(Records):
     """Why it failed, or None."""
 
 
-async def decode(registry: Registry, fetched: Fetched) -> Fetched:
-    records = fetched.records
-    values = records.values.to_bytes()
-    headers = {value[:_HEADER_BYTES] for value in values if len(value) >= _HEADER_BYTES and not value[0]}
-    if not headers:
-        return fetched
-    decoders = {header: await registry.decoder(int.from_bytes(header[1:])) for header in headers}
-    json, failures = await asyncio.to_thread(_decode_all, values, decoders)
-    return replace(fetched, records=Decoded(**vars(records), json=json, failures=failures))
+async def decoders_for(registry: Registry, records: Records) -> dict[bytes, Decode]:
+    """By the headers that the records have."""
+    values, starts = (
+        records.values.values,
+        records.values.starts[:-1][records.values.lengths >= _HEADER_BYTES],
+    )
+    ids = values[starts[values[starts] == 0, None] + np.arange(1, _HEADER_BYTES)].view(">u4")
+    return {n.to_bytes(_HEADER_BYTES): await registry.decoder(n) for n in np.unique(ids).tolist()}
+
+
+def decode(records: Records, decoders: dict[bytes, Decode]) -> Records:
+    if not decoders:
+        return records
+    json, failures = _decode_all(records.values.to_bytes(), decoders)
+    return Decoded(**vars(records), json=json, failures=failures)
 
 
 def readable(records: Records) -> Ragged:

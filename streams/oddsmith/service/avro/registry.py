@@ -16,8 +16,13 @@ from oddsmith.service.avro.schemas import Decode, decoder_of, refusing
 logger = logging.getLogger(__name__)
 
 _ANSWER_SECONDS, _RETRY_SECONDS = 10.0, 1.0
-_UNKNOWN_SCHEMA = 40403
+_NOT_FOUND = 40401, 40402, 40403
+"""The registry's codes for a subject, a version and a schema that it does not have."""
 _MOST_SCHEMAS = 1000
+
+
+class _NotFound(Exception):
+    pass
 
 
 class Registry:
@@ -41,17 +46,17 @@ class Registry:
             return known
         async with self._asking:
             try:
-                found = self._decoders.get(number) or await self._insist(number)
+                found = self._decoders.get(number) or await self._retry(number)
+            except _NotFound as error:
+                # Not remembered, since the id may be given out later.
+                return refusing(str(error))
             finally:
                 self.trouble = None
-        if found is None:
-            # Not remembered, since the id may be given out later.
-            return refusing(f"the registry has no schema {number}")
         if len(self._decoders) >= _MOST_SCHEMAS:
             self._decoders.clear()
         return self._decoders.setdefault(number, found)
 
-    async def _insist(self, number: int) -> Decode | None:
+    async def _retry(self, number: int) -> Decode:
         while True:
             # The errors' own texts hold the address, and so perhaps a password.
             try:
@@ -70,13 +75,19 @@ class Registry:
             self.trouble = trouble
             await asyncio.sleep(_RETRY_SECONDS)
 
-    async def _fetch(self, session: aiohttp.ClientSession, number: int) -> Decode | None:
+    async def _fetch(self, session: aiohttp.ClientSession, number: int) -> Decode:
         async def get(path: str) -> Any:
-            async with session.get(self._address.joinpath(path, encoded=True)) as reply:
+            # A version that was soft-deleted is still needed by the schemas that refer to it.
+            query = {"deleted": "true"} if path.startswith("subjects/") else None
+            async with session.get(self._address.joinpath(path, encoded=True), params=query) as reply:
                 # Any other 404 means a wrong address, which must not turn good records into dead letters.
                 missing = reply.status == 404 and reply.content_type.endswith("json")
-                if missing and orjson.loads(await reply.read()).get("error_code") == _UNKNOWN_SCHEMA:
-                    return None
+                if missing and orjson.loads(await reply.read()).get("error_code") in _NOT_FOUND:
+                    raise _NotFound(
+                        f"the registry has no schema {number}"
+                        if query is None
+                        else f"the registry has no {path}, to which schema {number} refers"
+                    )
                 reply.raise_for_status()
                 return orjson.loads(await reply.read())
 
@@ -87,8 +98,9 @@ class Registry:
                     await gather(inner := await get(path))
                     referred[path] = inner["schema"]
 
-        if number >= 1 << 31 or (entry := await get(f"schemas/ids/{number}")) is None:
-            return None
+        if number >= 1 << 31:
+            raise _NotFound(f"the registry has no schema {number}")
+        entry = await get(f"schemas/ids/{number}")
         kind = entry.get("schemaType") or "AVRO"
         if kind == "JSON":
             return bytes

@@ -17,16 +17,19 @@ from oddsmith.kafka.tasks import abandonable
 from oddsmith.service.serving import Serving
 from oddsmith.service.worker import Worker
 from oddsmith_core.batches import Events, Rejection
-from oddsmith_core.ragged import Ragged
-from oddsmith_core.reading import Reader
-from oddsmith_core.scorer import Scorer
+from oddsmith_core.features.limits import RECORD_BYTES
+from oddsmith_core.features.reader import Reader
+from oddsmith_core.kernels.ragged import Ragged
+from oddsmith_core.scoring.scorer import Scorer
 
-BODY_BYTES = 10 << 20
+BODY_BYTES = RECORD_BYTES
 MOST_EVENTS = 10_000
 STATUSES = (200, 400, 404, 408, 413, 429, 503)
 
 _SMALL_BYTES = 16 << 10
 _LARGE_AT_ONCE = 64
+_SHARE_BYTES = 10 << 20
+"""A body counts as one large body for each so many bytes that it may have."""
 _BODY_SECONDS = 30.0
 _SLICE_FEATURES = 8192
 _PAUSE_SECONDS = 0.001
@@ -40,7 +43,7 @@ class _Refusal(Exception):
         self.status, self.body = status, _error(reason, error)
 
 
-class Scores:
+class ScoreEndpoint:
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
         # Not the stream's reader, whose names of fields get published. Each is for one thread.
@@ -66,10 +69,11 @@ class Scores:
             raise _Refusal(503, "not_ready", "the model and the counts are not loaded yet; see /readyz")
         if size is not None and size > BODY_BYTES:
             raise _too_large()
-        may_be_large = size is None or size > _SMALL_BYTES or "Content-Encoding" in request.headers
-        if may_be_large and self._large >= _LARGE_AT_ONCE:
-            raise _Refusal(429, "busy", f"{_LARGE_AT_ONCE} large bodies are in hand already; try again")
-        self._large += may_be_large
+        most = BODY_BYTES if size is None or "Content-Encoding" in request.headers else size
+        shares = -(-most // _SHARE_BYTES) if most > _SMALL_BYTES else 0
+        if self._large + shares > _LARGE_AT_ONCE:
+            raise _Refusal(429, "busy", "too many large bodies are in hand already; try again")
+        self._large += shares
         try:
             body = await _body_of(request)
             if len(body) <= _SMALL_BYTES:
@@ -78,7 +82,7 @@ class Scores:
                 read = await abandonable(_read, self._large_reader, body, request.content_type)
                 return await self._score(serving, *read)
         finally:
-            self._large -= may_be_large
+            self._large -= shares
 
     async def _score(
         self, serving: Serving, values: Ragged, events: Events, rejections: list[Rejection], listed: bool

@@ -12,9 +12,10 @@ from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.aiohttp import make_aiohttp_handler
 
 from oddsmith.service.http.access import guard
-from oddsmith.service.http.scores import BODY_BYTES, Scores
+from oddsmith.service.http.connections import ConnectionLimiter
+from oddsmith.service.http.scores import BODY_BYTES, ScoreEndpoint
 from oddsmith.service.watch.metrics import Metrics
-from oddsmith.service.watch.page import render
+from oddsmith.service.watch.page import HEADERS, render
 from oddsmith.service.watch.status import status, unready
 from oddsmith.service.worker import Worker
 
@@ -26,16 +27,11 @@ logger.addFilter(
     )
 )
 
-_PAGE_HEADERS = {
-    "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:",
-    "Cache-Control": "no-store",
-}
-
 
 @asynccontextmanager
 async def serving(worker: Worker, listener: socket.socket) -> AsyncIterator[None]:
     async def page(_: web.Request) -> web.Response:
-        return web.Response(text=await render(worker), content_type="text/html", headers=_PAGE_HEADERS)
+        return web.Response(text=await render(worker), content_type="text/html", headers=HEADERS)
 
     async def healthz(_: web.Request) -> web.Response:
         return web.Response(text="ok\n")
@@ -50,17 +46,20 @@ async def serving(worker: Worker, listener: socket.socket) -> AsyncIterator[None
     registry = CollectorRegistry()
     registry.register(Metrics(worker))
     ProcessCollector(namespace="oddsmith", registry=registry)
-    app = web.Application(middlewares=[guard(worker.settings.http_token)], client_max_size=BODY_BYTES)
+    connections = ConnectionLimiter()
+    middlewares = [connections.track, guard(worker.settings.http_token)]
+    app = web.Application(middlewares=middlewares, client_max_size=BODY_BYTES)
     app.router.add_get("/", page)
     app.router.add_get("/healthz", healthz)
     app.router.add_get("/readyz", readyz)
     app.router.add_get("/status", status_json)
     app.router.add_get("/metrics", make_aiohttp_handler(registry))
-    app.router.add_post("/score", Scores(worker).answer)
+    app.router.add_post("/score", ScoreEndpoint(worker).answer)
     runner = web.AppRunner(app, access_log=None, logger=logger, shutdown_timeout=1.0)
     await runner.setup()
     try:
-        await web.SockSite(runner, listener).start()
-        yield
+        assert runner.server is not None
+        async with connections.accepting(runner.server, listener):
+            yield
     finally:
         await runner.cleanup()

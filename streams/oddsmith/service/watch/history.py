@@ -8,13 +8,16 @@ _SPANS = 168
 _WIDEST_SECONDS = 512
 
 
-class History:
-    """Sums of arrays, by span of time. Spans widen from a second as it ages, until it holds about a day."""
+class TimeSeries:
+    """Sums of arrays, by span of time. As it ages, spans widen from a second up to `widest` seconds.
 
-    def __init__(self, start: float, *shape: int) -> None:
+    By default it then holds about a day.
+    """
+
+    def __init__(self, start: float, *shape: int, widest: int = _WIDEST_SECONDS) -> None:
         self.total = np.zeros(shape)
         """Of all that was ever added."""
-        self._start, self._width = start, 1
+        self._start, self._width, self._widest = start, 1, widest
         self._sums = np.zeros((_SPANS, *shape))
 
     def add(self, now: float, amounts: np.ndarray) -> None:
@@ -27,6 +30,12 @@ class History:
         self._reach(now)
         return self._sums[max(0, int((now - seconds - self._start) // self._width)) :].sum(axis=0)
 
+    def rate(self, spans: int, now: float) -> np.ndarray:
+        """The amounts a second, in the last few spans that are over."""
+        over = self._reach(now)
+        sums = self._sums[max(0, over - spans) : over]
+        return sums.sum(axis=0) / (max(1, len(sums)) * self._width)
+
     def series(self, now: float, most: int) -> tuple[np.ndarray, np.ndarray, int]:
         """Up to `most` equal spans that are over: the time at the middle of each, its sums, and the width."""
         over = self._reach(now)
@@ -36,9 +45,9 @@ class History:
         return self._start + over * self._width - (np.arange(count)[::-1] + 0.5) * width, sums, width
 
     def _reach(self, now: float) -> int:
-        """Makes room for the span of `now`, and gives its place."""
+        """The index of the span that holds `now`. Old spans are merged or dropped until there is one."""
         while (place := max(0, int((now - self._start) // self._width))) >= _SPANS:
-            if self._width < _WIDEST_SECONDS:
+            if self._width < self._widest:
                 kept = self._sums[0::2] + self._sums[1::2]
                 self._width *= 2
             else:

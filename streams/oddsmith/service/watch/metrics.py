@@ -10,14 +10,26 @@ from prometheus_client import core
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
+from oddsmith.mail import verdict as mail
+from oddsmith.service import screening
 from oddsmith.service.avro.records import REJECTION_KIND
 from oddsmith.service.http.scores import STATUSES
 from oddsmith.service.watch.history import Histogram
-from oddsmith.service.watch.quality import Judged
-from oddsmith.service.watch.status import VERSION, model_number, unready
+from oddsmith.service.watch.problems import STOPPAGES
+from oddsmith.service.watch.quality import QualitySums
+from oddsmith.service.watch.slices import SHOWN
+from oddsmith.service.watch.status import (
+    VERSION,
+    missing_fields,
+    model_number,
+    sketch_error,
+    slices,
+    status,
+    unready,
+)
 from oddsmith.service.worker import ROLES, Worker
-from oddsmith_core.joiner import DEPARTURES, OUTCOMES
-from oddsmith_core.reading import REJECTION_KINDS
+from oddsmith_core.features.reader import REJECTION_KINDS
+from oddsmith_core.joining.joiner import DEPARTURES, OUTCOMES
 
 
 @dataclass(frozen=True)
@@ -30,6 +42,8 @@ class Metric:
     label: str | None = None
     values: Sequence[str] = ()
     """All that the label can be."""
+    labels: Sequence[str] = ()
+    """In place of `label`, where their values are not known beforehand. Keys are then tuples."""
 
 
 _counter, _gauge = partial(Metric, "counter"), partial(Metric, "gauge")
@@ -45,15 +59,29 @@ def _of_joiners(key: str, combine: Callable[..., Any] = sum) -> Callable[[Worker
 
 
 def _of_trainer(key: str) -> Callable[[Worker], Any]:
-    return lambda w: w.state.trainer and w.state.trainer[key]
+    return lambda w: w.state.trainer and w.state.trainer()[key]
 
 
-def _judged(worker: Worker) -> Judged:
-    return Judged.of(worker.state.quality.total)
+def _judged(worker: Worker) -> QualitySums:
+    return QualitySums.of(worker.state.quality.total)
 
 
-def _recent(worker: Worker) -> Judged:
+def _recent(worker: Worker) -> QualitySums:
     return worker.state.recent_quality(time.time())
+
+
+def _stoppages(worker: Worker) -> dict[str, bool]:
+    kinds = {problem["kind"] for problem in status(worker)["problems"]}
+    return {kind: kind in kinds for kind in STOPPAGES}
+
+
+def _of_slices(key: str) -> Callable[[Worker], Any]:
+    return lambda w: {(each["field"], each["value"]): each[key] for each in slices(w)}
+
+
+def _slices_off(worker: Worker) -> dict[tuple[str], int]:
+    off = [each["field"] for each in slices(worker) if each["off"]]
+    return {(field,): off.count(field) for field in worker.settings.slices if "joiner" in worker.roles}
 
 
 def _model_age(worker: Worker) -> float | None:
@@ -85,8 +113,14 @@ SECTIONS: dict[str, list[Metric]] = {
         _gauge("oddsmith_model_age_seconds", "Time since the live model was trained.", _model_age),
         _gauge("oddsmith_model_pinned", "1 while a model is pinned.", lambda w: w.catalog.pin is not None),
         _gauge(
+            "oddsmith_stoppage",
+            "1 while the status has this kind of fault, which stops scoring, joining or training.",
+            _stoppages,
+            *("cause", STOPPAGES),
+        ),
+        _gauge(
             "oddsmith_untrimmed_topics",
-            "Internal topics that grow because Kafka refuses to trim them.",
+            "Internal topics that grow because the last attempt to trim them failed.",
             lambda w: len(w.state.untrimmed),
         ),
     ],
@@ -107,7 +141,7 @@ SECTIONS: dict[str, list[Metric]] = {
             "oddsmith_dead_letters_total",
             "Records that could not be used.",
             lambda w: w.state.dead_letters,
-            *("reason", (*REJECTION_KINDS, REJECTION_KIND)),
+            *("reason", (*REJECTION_KINDS, REJECTION_KIND, screening.REJECTION_KIND)),
         ),
         _counter("oddsmith_tombstones_total", "Events with a null value.", lambda w: w.state.tombstones),
         _counter(
@@ -121,9 +155,25 @@ SECTIONS: dict[str, list[Metric]] = {
             lambda w: w.serving and w.serving.replica.counts.fill,
         ),
         _gauge(
+            "oddsmith_sketch_error_events", "How often a value that never came seems to have.", sketch_error
+        ),
+        _gauge(
+            "oddsmith_missing_fields",
+            "Fields that help the live model, and that events have stopped carrying.",
+            lambda w: sum(each["relies"] for each in missing_fields(w)),
+        ),
+        _gauge(
             "oddsmith_schema_registry_failing",
             "1 while records wait for a schema that cannot be fetched.",
             lambda w: bool(w.registry and w.registry.trouble),
+        ),
+        _counter(
+            "oddsmith_mail_total",
+            "The mail listeners' verdicts, rejections and reports, the records that they had to drop, "
+            "and the callers that they turned away.",
+            lambda w: w.state.mail,
+            "outcome",
+            mail.OUTCOMES,
         ),
         _counter(
             "oddsmith_http_score_requests_total",
@@ -197,6 +247,30 @@ SECTIONS: dict[str, list[Metric]] = {
             lambda w: _recent(w).predicted_over_observed,
         ),
     ],
+    "Slices, from the joiner": [
+        _gauge(
+            "oddsmith_slices_off",
+            f"Of the {SHOWN} furthest, those off by over 10% and by more than chance explains.",
+            _slices_off,
+            labels=("field",),
+        ),
+        *(
+            _gauge(name, meaning, _of_slices(key), labels=("field", "value"))
+            for name, key, meaning in (
+                (
+                    "oddsmith_slice_predicted_ratio",
+                    "predicted",
+                    f"The mean probability, for the {SHOWN} furthest off.",
+                ),
+                ("oddsmith_slice_observed_ratio", "observed", "The share of positives in those."),
+                (
+                    "oddsmith_slice_standard_errors",
+                    "standard_errors",
+                    "By how many the first is above the second.",
+                ),
+            )
+        ),
+    ],
     "Trainer": [
         _counter(
             "oddsmith_retrains_total",
@@ -231,6 +305,11 @@ def _family(metric: Metric, value: Any) -> core.Metric:
         buckets = zip(map(floatToGoString, value.bounds), value.counts.cumsum().tolist(), strict=True)
         return core.HistogramMetricFamily(metric.name, metric.help, list(buckets), value.sum)
     kind = core.CounterMetricFamily if metric.kind == "counter" else core.GaugeMetricFamily
+    if metric.labels:
+        family = kind(metric.name, metric.help, labels=metric.labels)
+        for labels, number in value.items():
+            family.add_metric(labels, number)
+        return family
     if metric.label is None:
         return kind(metric.name, metric.help, float(value))
     family = kind(metric.name, metric.help, labels=[metric.label])

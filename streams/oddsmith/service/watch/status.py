@@ -1,15 +1,19 @@
-"""What a process says of itself, ready for JSON. It holds no secret, and no content of any event."""
+"""What a process says of itself, ready for JSON. It holds no secret, and of events only the `--slices`."""
 
 import time
 from dataclasses import asdict
 from importlib.metadata import version
+from statistics import median
 from typing import Any
 
+from oddsmith.service.state import Flow
 from oddsmith.service.watch.problems import problems
 from oddsmith.service.worker import Worker
 
 VERSION = version("oddsmith")
-_SILENT_SECONDS = 20.0
+_SILENT_SECONDS, _LATELY_SECONDS = 20.0, 60.0
+_PRESENT_SECONDS = 10
+_PROBES = 15
 
 
 def unready(worker: Worker) -> str | None:
@@ -26,7 +30,10 @@ def unready(worker: Worker) -> str | None:
             return f"joining the group {group.name}"
         for topic, number in sorted(group.assigned - worker.state.reading.keys()):
             if topic != worker.layout.counts:
-                return f"taking up {topic}[{number}]"
+                causes = [cause for at, cause in group.interruptions if at > time.time() - _LATELY_SECONDS]
+                return f"taking up {topic}[{number}]" + (
+                    f", after a failure on {causes[-1]}" if causes else ""
+                )
     return None
 
 
@@ -41,6 +48,9 @@ def status(worker: Worker) -> dict[str, Any]:
         "version": VERSION,
         "roles": worker.roles,
         "brokers": worker.settings.brokers,
+        "topics": {
+            name: getattr(worker.settings, f"{name}_topic") for name in ("events", "labels", "scored")
+        },
         "time": now,
         "uptime": now - state.started,
         "ready": reason is None,
@@ -64,7 +74,12 @@ def status(worker: Worker) -> dict[str, Any]:
         "lag": {role: state.lag(role) for role in worker.roles},
         "behind": {role: state.behind(role, now) for role in worker.roles},
         "sketch_fill": serving.replica.counts.fill if serving else None,
+        "sketch_error": sketch_error(worker),
+        "missing_fields": missing_fields(worker),
         "registry_trouble": worker.registry.trouble if worker.registry else None,
+        "rates": Flow(*state.present.rate(_PRESENT_SECONDS, now).tolist())._asdict(),
+        "silence": state.event_at and now - state.event_at,
+        "label_silence": now - state.label_at,
         "last_hour": state.recent_flow(now)._asdict(),
         "quality": {
             **asdict(judged),
@@ -74,18 +89,46 @@ def status(worker: Worker) -> dict[str, Any]:
             "standard_errors": judged.standard_errors,
             "by_audits": catalog.calibrated_by_audits,
         },
+        "sliced_by": worker.settings.slices,
+        "unknown_slices": worker.presence.never_seen(worker.settings.slices),
+        "slices": slices(worker),
         "partitions": [
-            {"topic": topic, "partition": number, **vars(reading), "lag": reading.lag}
+            {"topic": topic, "partition": number, **reading._asdict(), "lag": reading.lag}
             for (topic, number), reading in sorted(state.reading.items())
         ],
         "untrimmed": sorted(state.untrimmed),
+        "trim_failures": state.untrimmed,
+        "missing_topics": state.missing_topics,
+        "few_replicas": state.few_replicas,
+        "vacant_roles": state.vacant_roles,
+        "interruptions": {role: list(group.interruptions) for role, group in worker.groups.items()},
+        "clock_moved_at": min((state.clock_moved_at[number] for number in state.joiners), default=None),
         "joiners": {str(number): joiners[number] for number in sorted(joiners)},
-        "trainer": state.trainer,
+        "trainer": state.trainer() if state.trainer else None,
         "models": catalog.summaries(),
     }
     found = list(problems(facts))
     healthy = all(problem.severity == "notice" for problem in found)
     return {"healthy": healthy, "problems": [asdict(problem) for problem in found], **facts}
+
+
+def slices(worker: Worker) -> list[dict[str, Any]]:
+    return worker.state.slices.ranked(worker.catalog.values, time.time()) if worker.state.slices else []
+
+
+def missing_fields(worker: Worker) -> list[dict[str, Any]]:
+    """Each says whether the live model `relies` on it."""
+    missing = worker.presence.missing(time.time())
+    helping = {each.name for each in worker.catalog.ranking(worker.catalog.live).fields} if missing else set()
+    return [{**each, "relies": each["field"] in helping} for each in missing]
+
+
+def sketch_error(worker: Worker) -> float | None:
+    """How often the sketch takes a value to have been seen that never was: the median of a few."""
+    if not worker.serving:
+        return None
+    counts, now = worker.serving.replica.counts, time.time()
+    return median(counts.lookup(key, now)["seen"] for key in range(1, _PROBES + 1))
 
 
 def model_number(worker: Worker) -> int | None:

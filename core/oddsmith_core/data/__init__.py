@@ -1,0 +1,1 @@
+"""Settings, labels, feature keys and the arithmetic that every later layer shares."""

@@ -1,0 +1,1 @@
+"""Where probabilities are wrong (`slices`), and whether one set of them beats another (`comparison`)."""

@@ -1,0 +1,1 @@
+"""The trainer: the window, the learner and the gate."""

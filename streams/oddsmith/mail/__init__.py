@@ -1,0 +1,1 @@
+"""What mail servers call. `spamd` and `milter` speak the protocols, and `filter` answers both."""
