@@ -12,7 +12,7 @@ from datasketches import count_min_sketch
 from bench.library import data
 from bench.library.timing import Ratio, alternate, print_head, print_row
 from oddsmith_core import CountSketch
-from oddsmith_core.sketch import RULES
+from oddsmith_core.library.count_sketch import RULES
 
 CASES = (("newsgroups", 1 << 20), ("newsgroups", 1 << 18), ("criteo", 1 << 18), ("installs", 1 << 18))
 _KEYS_A_ROUND = 50_000

@@ -11,9 +11,9 @@ import click
 from platformdirs import user_cache_path
 from threadpoolctl import threadpool_limits
 
-from bench.quality import ours, peers
-from bench.quality.stream import Stream
-from oddsmith_core.measures import Quality
+from bench.quality import ours, peers, pipeline
+from bench.quality.stream import Stream, files_at
+from oddsmith_core.data.metrics import Quality
 
 US = "oddsmith"
 _COLUMNS = (
@@ -36,10 +36,10 @@ def main(paths: tuple[Path, ...], names: tuple[str, ...], only: str | None, kept
     """Print a Markdown table for the streams at PATHS, which are files or folders of them.
 
     Each row is scored before it is learned from, and the second half is judged. Mail meets bogofilter, a
-    `text` field meets TF-IDF logistic regression, and other tables meet Vowpal Wabbit and LightGBM.
+    `text` field meets TF-IDF logistic regression, and other tables meet Vowpal Wabbit, LightGBM, and a
+    pipeline of trees over linear models and counts. Our lead on a table is over the best of them all.
     """
-    found = [file for path in paths for file in (sorted(path.iterdir()) if path.is_dir() else [path])]
-    files = {file.name.partition(".")[0]: file for file in found}
+    files = files_at(paths)
     if unknown := set(names) - set(files):
         raise click.UsageError(f"No stream is named {min(unknown)}. There are {', '.join(files)}.")
     click.echo(f"| {' | '.join(_COLUMNS)} |\n|---|---|{'--:|' * (len(_COLUMNS) - 2)}")
@@ -52,7 +52,9 @@ def main(paths: tuple[Path, ...], names: tuple[str, ...], only: str | None, kept
             click.echo(_row(name, contender, quality))
         gains = {contender: quality.gain or 0 for contender, quality in results.items()}
         if stream.kind == "table" and US in gains and len(gains) == 1 + len(peers.peers_for(stream)) > 1:
-            ratios[name] = gains.pop(US) / max(gains.values())
+            own, best = gains.pop(US), max(gains.values())
+            if best > 0:
+                ratios[name] = own / best
     if ratios:
         mean = f"{statistics.geometric_mean(ratios.values()):.3f}" if min(ratios.values()) > 0 else "none"
         each = ", ".join(f"{name} {ratio:.3f}" for name, ratio in ratios.items())
@@ -61,7 +63,7 @@ def main(paths: tuple[Path, ...], names: tuple[str, ...], only: str | None, kept
 
 def _peer_results(stream: Stream, kept: Path, run: bool) -> dict[str, Quality]:
     """A kept result holds for as long as the stream and the code that runs the peers stay the same."""
-    code = inspect.getsource(peers) + inspect.getsource(Stream)
+    code = "".join(map(inspect.getsource, (peers, pipeline, Stream)))
     digest = hashlib.sha256(stream.path.read_bytes() + code.encode()).hexdigest()
     lines = map(json.loads, kept.read_text().splitlines() if kept.exists() else [])
     results = {line["peer"]: Quality(**line["quality"]) for line in lines if line["digest"] == digest}

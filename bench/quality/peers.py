@@ -12,7 +12,9 @@ from typing import Any
 import mmh3
 import numpy as np
 
-from bench.quality.stream import Stream
+from bench.quality.pipeline import pipeline
+from bench.quality.rspamd import BAYES, rspamd
+from bench.quality.stream import Stream, as_number
 
 Contender = Callable[[Stream], np.ndarray]
 
@@ -32,7 +34,7 @@ def peers_for(stream: Stream) -> dict[str, Contender]:
     if stream.silent:
         return {}
     if stream.kind == "mail":
-        return {"bogofilter": bogofilter}
+        return {"bogofilter": bogofilter, "Rspamd's Bayes": rspamd_bayes}
     if stream.kind == "text":
         return {
             "TF-IDF logistic regression, default": tf_idf,
@@ -42,15 +44,20 @@ def peers_for(stream: Stream) -> dict[str, Contender]:
         f"Vowpal Wabbit, {options or 'default'}": partial(vowpal_wabbit, options=options)
         for options in VOWPAL_WABBIT_SETTINGS
     }
-    forests = {"LightGBM": lightgbm, "LightGBM, numbers as categories": partial(lightgbm, numeric=False)}
-    return {**(wabbits if stream.classes == 2 else {}), **forests}
+    forests: dict[str, Contender] = {
+        "LightGBM": lightgbm,
+        "LightGBM, numbers as categories": partial(lightgbm, numeric=False),
+    }
+    if stream.classes > 2:
+        return forests
+    return {**wabbits, **forests, "Trees over linear models and counts": pipeline}
 
 
 def vowpal_wabbit(stream: Stream, options: str) -> np.ndarray:
     """Each field has a namespace, and a number also gets a bucket for its size."""
     from vowpalwabbit import Workspace
 
-    spaces = dict(zip(_fields(stream), _NAMESPACES, strict=False))
+    spaces = dict(zip(stream.fields, _NAMESPACES, strict=False))
     lines = [
         " ".join(f"|{spaces[f]} {_tokens(value)}" for f, value in event.items()) for event in stream.events
     ]
@@ -70,7 +77,7 @@ def lightgbm(stream: Stream, numeric: bool = True) -> np.ndarray:
     """Native categories, rate 0.05, and the rounds chosen on the newest tenth."""
     import lightgbm as lgb
 
-    columns = [_column([event.get(field) for event in stream.events], numeric) for field in _fields(stream)]
+    columns = [_column(stream, field, numeric) for field in stream.fields]
     table = np.column_stack([column for column, _ in columns])
     categories = [index for index, (_, is_category) in enumerate(columns) if is_category]
     many = {"objective": "multiclass", "num_class": stream.classes}
@@ -108,10 +115,7 @@ def tf_idf(stream: Stream, sublinear: bool = False, c: float = 1.0) -> np.ndarra
 
 def bogofilter(stream: Stream) -> np.ndarray:
     """Default settings, and taught every message."""
-    messages = [
-        event["mail"].encode() if "mail" in event else base64.b64decode(event["mail_base64"])
-        for event in stream.events
-    ]
+    messages = _messages(stream)
     with tempfile.TemporaryDirectory() as folder:
         paths = [Path(folder, f"{row}.eml") for row in range(len(messages))]
         for path, message in zip(paths, messages, strict=True):
@@ -133,34 +137,49 @@ def bogofilter(stream: Stream) -> np.ndarray:
                         run(flag, rows)
                 untaught = []
                 probabilities.append(float(run("-TT", [row])[0].split()[-1]))
-    # It often answers exactly 0 or 1, and one such mistake would decide its whole log loss.
-    # A squeeze, unlike a clip, keeps the order.
+    return _squeezed(probabilities)
+
+
+def rspamd_bayes(stream: Stream) -> np.ndarray:
+    """Its classifier alone, taught every message. It gives no answer near even odds."""
+    messages, probabilities = _messages(stream), []
+    with rspamd(BAYES) as post:
+        for row, lessons in stream.lessons():
+            for lesson in lessons:
+                post("/learnspam" if stream.labels[lesson] else "/learnham", messages[lesson])
+            if row >= stream.half:
+                symbols = post("/checkv2", messages[row])["symbols"]
+                found = symbols.get("BAYES_SPAM") or symbols.get("BAYES_HAM") or {"options": ["50%"]}
+                sure = float(found["options"][0].rstrip("%")) / 100
+                probabilities.append(1 - sure if "BAYES_HAM" in symbols else sure)
+    return _squeezed(probabilities)
+
+
+def _messages(stream: Stream) -> list[bytes]:
+    return [
+        event["mail"].encode() if "mail" in event else base64.b64decode(event["mail_base64"])
+        for event in stream.events
+    ]
+
+
+def _squeezed(probabilities: list[float]) -> np.ndarray:
+    """A filter often answers exactly 0 or 1, and one such mistake would decide its whole log loss.
+
+    A squeeze, unlike a clip, keeps the order.
+    """
     return 1e-6 + (1 - 2e-6) * np.array(probabilities)
 
 
-def _fields(stream: Stream) -> list[str]:
-    return list(dict.fromkeys(field for event in stream.events for field in event))
-
-
-def _number(value: Any) -> float:
-    try:
-        number = float(value)
-    except (TypeError, ValueError):
-        return math.nan
-    return number if abs(number) < 1e15 else math.nan
-
-
 def _tokens(value: Any) -> str:
-    name, number = f"v{mmh3.hash(str(value), signed=False):x}", _number(value)
+    name, number = f"v{mmh3.hash(str(value), signed=False):x}", as_number(value)
     if math.isnan(number):
         return name
     return f"{name} s{math.copysign(int(2 * math.log2(1 + abs(number))), number):.0f}"
 
 
-def _column(values: list[Any], numeric: bool) -> tuple[np.ndarray, bool]:
+def _column(stream: Stream, field: str, numeric: bool) -> tuple[np.ndarray, bool]:
     """Numbers if they are wanted and every value is one, and else codes of categories."""
-    numbers = np.array([_number(value) for value in values])
-    if numeric and np.isnan(numbers).sum() == values.count(None):
+    if numeric and (numbers := stream.numbers_of(field)) is not None:
         return numbers, False
-    codes: dict[str, int] = {}
-    return np.array([np.nan if v is None else codes.setdefault(str(v), len(codes)) for v in values]), True
+    codes = stream.codes(field)
+    return np.where(codes, codes - 1, np.nan), True

@@ -1,7 +1,9 @@
 """A stream in memory, with the moments at which its labels become known, and the measure."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -12,9 +14,24 @@ import orjson
 from oddsmith.files import Rows, open_rows
 from oddsmith.settings import Settings
 from oddsmith_core.batches import NO_LABEL
-from oddsmith_core.measures import Quality, measure
+from oddsmith_core.data.metrics import Quality, measure
 
 REFITS = 10
+
+
+def files_at(paths: Iterable[Path]) -> dict[str, Path]:
+    """These files and those in these folders, by their names up to the dot."""
+    found = [file for path in paths for file in (sorted(path.iterdir()) if path.is_dir() else [path])]
+    return {file.name.partition(".")[0]: file for file in found}
+
+
+def as_number(value: Any) -> float:
+    """NaN for what is none, or is so large that it must be an id."""
+    try:
+        number = float(value)
+    except (TypeError, ValueError):
+        return math.nan
+    return number if abs(number) < 1e15 else math.nan
 
 
 @dataclass(frozen=True)
@@ -34,6 +51,8 @@ class Stream:
     """For each row, how many of `taught` are known strictly before its time."""
     silent: bool
     """Only positives are labelled, so silence means negative and there is nothing to teach the peers."""
+    times: np.ndarray
+    label_times: np.ndarray
 
     @classmethod
     def read(cls, path: Path) -> "Stream":
@@ -48,7 +67,8 @@ class Stream:
         known = np.searchsorted(rows.label_times[taught], rows.times)
         silent = not (rows.labels == 0).any()
         labels = np.maximum(rows.labels, 0) if silent else rows.labels
-        return cls(path, events, labels, len(source.classes), rows.numbers, taught, known, silent)
+        times = rows.times, rows.label_times
+        return cls(path, events, labels, len(source.classes), rows.numbers, taught, known, silent, *times)
 
     @property
     def half(self) -> int:
@@ -59,6 +79,21 @@ class Stream:
     def kind(self) -> str:
         fields = self.events[0].keys()
         return "mail" if fields & {"mail", "mail_base64"} else "text" if "text" in fields else "table"
+
+    @cached_property
+    def fields(self) -> list[str]:
+        return list(dict.fromkeys(field for event in self.events for field in event))
+
+    def codes(self, field: str) -> np.ndarray:
+        """A field's values, numbered from 1 as they first appear. 0 where an event lacks it."""
+        codes = {repr(None): 0}
+        return np.array([codes.setdefault(repr(event.get(field)), len(codes)) for event in self.events])
+
+    def numbers_of(self, field: str) -> np.ndarray | None:
+        """A field's values if they are all numbers, with NaN where an event lacks it."""
+        values = [event.get(field) for event in self.events]
+        numbers = np.array([*map(as_number, values)])
+        return numbers if np.isnan(numbers).sum() == values.count(None) else None
 
     def lessons(self) -> Iterator[tuple[int, list[int]]]:
         """For a peer that learns online: each row, and the rows to learn from just before scoring it."""

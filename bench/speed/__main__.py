@@ -12,6 +12,7 @@ _MEASURES = {
     "loop": loop.loop,
     "frameworks": loop.frameworks,
     "backtest": commands.backtest,
+    "pipeline": commands.against_pipeline,
     "retrain": retrain.retrain,
     "mail": mail.mail,
     "fit": fit.main,

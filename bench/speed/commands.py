@@ -9,8 +9,12 @@ from pathlib import Path
 import click
 import numpy as np
 import orjson
+from threadpoolctl import threadpool_limits
 
+from bench.library.data import folder_argument
 from bench.library.timing import Ratio, print_head, print_row
+from bench.quality import ours, pipeline
+from bench.quality.stream import Stream, files_at
 from bench.speed.stage import run
 from bench.speed.traffic import write_csv
 from tests.processes import ODDSMITH
@@ -45,6 +49,34 @@ def backtest(rows: int, rounds: int, bursty: bool) -> None:
     for name, own in seconds.items():
         ratio = Ratio.of(own, seconds["oddsmith"])
         print_row(name, f"{statistics.median(own):.1f}", ratio, f"{losses[name]:.4f}")
+
+
+@click.command()
+@folder_argument
+@click.option("--stream", "name", default="flights", help="By its file's name up to the dot.")
+@click.option("--rounds", default=3)
+def against_pipeline(folder: Path, name: str, rounds: int) -> None:
+    """`oddsmith backtest` beside the pipeline of trees over linear models, on one of FOLDER's tables.
+
+    Our time is the whole command's. The pipeline's begins once Python has started and the rows are read.
+    """
+    stream = Stream.read(files_at([folder])[name])
+    with tempfile.TemporaryDirectory() as home:
+        write_csv(path := Path(home, "clicks.csv"), 2000)
+        pipeline.pipeline(Stream.read(path))  # Compiles its kernels, as the next line does ours.
+    scores = {"oddsmith": ours.backtest(stream)}
+    seconds: dict[str, list[float]] = {"oddsmith": [], "Pipeline": []}
+    for _ in range(rounds):
+        seconds["oddsmith"].append(run([*ODDSMITH, "backtest", stream.path, "--json"])[1])
+        with threadpool_limits(1):
+            started = time.process_time()
+            scores["Pipeline"] = pipeline.pipeline(stream)
+            seconds["Pipeline"].append(time.process_time() - started)
+    click.echo(f"\n{len(stream.events):,} rows of {name}.")
+    print_head("Contender", "CPU seconds", "Over ours", "Gain, second half")
+    for contender, own in seconds.items():
+        ratio, gain = Ratio.of(own, seconds["oddsmith"]), stream.judge(scores[contender]).gain
+        print_row(contender, f"{statistics.median(own):.1f}", ratio, f"{gain:.2f}")
 
 
 @click.command()

@@ -10,13 +10,14 @@ from typing import Any
 import click
 import numpy as np
 
-from oddsmith.spool import Spool
-from oddsmith_core import evidence, wire
-from oddsmith_core.batches import NO_LABEL, CountUpdates, Labels, Mark, Observations, Sightings
-from oddsmith_core.config import Config
-from oddsmith_core.joiner import Joiner, JoinerState
-from oddsmith_core.ragged import Ragged
-from oddsmith_core.tally import Tally
+from oddsmith.disk_archive import DiskArchive
+from oddsmith_core import wire
+from oddsmith_core.batches import NO_LABEL, CountUpdates, Labels, Observations, Sightings, Watermark
+from oddsmith_core.data import evidence
+from oddsmith_core.data.config import Config
+from oddsmith_core.joining.joiner import Joiner, JoinerState
+from oddsmith_core.kernels.ragged import Ragged
+from oddsmith_core.sketch.tally import Tally
 
 PER_SECOND = 1000
 
@@ -36,7 +37,7 @@ def traffic(total: int, size: int, share: float, delay: float, fields: int = 40)
         yield Observations(
             Sightings(ids, times, np.full(size, NO_LABEL, np.int16), audited, packed),
             said[rng.random(size) < share],
-            (Mark("events", 0, 1, until), Mark("labels", 0, 1, until)),
+            (Watermark("events", 0, 1, until), Watermark("labels", 0, 1, until)),
         )
 
 
@@ -65,7 +66,7 @@ def speed(folder: Path) -> None:
     for (unlabelled, share, delay), size in [(case, size) for case in cases for size in (4096, 1)]:
         config = Config(unlabelled=unlabelled, wait=100 * delay)
         log = list(traffic(min(size * 10_000, 1 << 20), size, share, delay))
-        joiner = Joiner(config, Spool(folder))
+        joiner = Joiner(config, DiskArchive(folder))
         joiner._tally = tally = TimedTally(config)
         started = time.process_time()
         join(joiner, log)
@@ -81,7 +82,7 @@ def peak() -> float:
 
 
 def memory(folder: Path) -> None:
-    before, joiner = peak(), Joiner(Config(), Spool(folder))
+    before, joiner = peak(), Joiner(Config(), DiskArchive(folder))
     join(joiner, traffic(12_000_000, 4000, 0.2, 1.0, fields=2))
     print(f"{joiner.status()['waiting']:,} waiting: {peak() - before:.0f} MB above {before:.0f} MB at start")
     started = time.process_time()
@@ -92,12 +93,12 @@ def memory(folder: Path) -> None:
 
 def restore(folder: Path) -> None:
     log = list(traffic(1_000_000, 500, 0.2, 1.0))
-    joiner = Joiner(Config(), Spool(folder / "kept"))
+    joiner = Joiner(Config(), DiskArchive(folder / "kept"))
     join(joiner, log)
     stored = wire.encode(joiner.snapshot())
     for disk in ("kept", "wiped"):
         started = time.process_time()
-        joiner = Joiner(Config(), Spool(folder / disk), wire.decode(stored, JoinerState))
+        joiner = Joiner(Config(), DiskArchive(folder / disk), wire.decode(stored, JoinerState))
         for position in joiner.missing():
             joiner.refill(log[position], position)
         print(f"disk {disk}: {joiner.status()['waiting']:,} waiting in {time.process_time() - started:.2f} s")
@@ -110,5 +111,5 @@ _MEASURES = {measure.__name__: measure for measure in (speed, memory, restore)}
 @click.argument("measure", type=click.Choice(list(_MEASURES)))
 def joiner(measure: str) -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        join(Joiner(Config(), Spool(Path(scratch))), traffic(5000, 100, 1.0, 1.0))
+        join(Joiner(Config(), DiskArchive(Path(scratch))), traffic(5000, 100, 1.0, 1.0))
         _MEASURES[measure](Path(scratch))

@@ -12,8 +12,8 @@ import psutil
 
 from bench.library.timing import Ratio, print_head, print_row
 from bench.speed.stage import Feed, broker, cpu, retrains, run, settle
-from oddsmith import kinds
-from oddsmith_core.measures import measure
+from oddsmith import setting_types
+from oddsmith_core.data.metrics import measure
 from tests.service.clients import until
 from tests.service.workers import Service
 
@@ -61,7 +61,7 @@ class Peer:
 @click.option("--retrain-every", default="1m")
 def loop(rate: int, rounds: int, retrain_every: str) -> None:
     """CPU per event beside the bare loop. All read the same topics at once, so noise falls on all alike."""
-    count = round(rate * kinds.DURATION.parse(retrain_every))
+    count = round(rate * setting_types.DURATION.parse(retrain_every))
     with broker() as make, make(retrain_every=retrain_every) as service:
         worker, feed = service.start().ready(), Feed(service)
         peers = {name: Peer(service, name) for name, (program, *_) in _PEERS.items() if program == "bare"}

@@ -14,9 +14,9 @@ from bench.library.timing import Ratio, print_head, print_row
 from bench.quality.stream import Stream
 from bench.speed.stage import run
 from oddsmith.allocator import tune_memory
-from oddsmith_core.config import Config, Schema
-from oddsmith_core.measures import measure
-from oddsmith_core.ragged import Ragged
+from oddsmith_core.data.config import Config, Schema
+from oddsmith_core.data.metrics import measure
+from oddsmith_core.kernels.ragged import Ragged
 from oddsmith_core.replay import Replay
 
 _BATCH = 500

@@ -18,11 +18,12 @@ from threadpoolctl import threadpool_limits
 from bench.library.timing import Ratio, print_head, print_row
 from bench.speed.traffic import Clicks, Traffic
 from oddsmith.allocator import tune_memory
-from oddsmith_core.config import Config, Schema
-from oddsmith_core.measures import measure
+from oddsmith_core.data.config import Config, Schema
+from oddsmith_core.data.metrics import measure
 from oddsmith_core.replay import Replay
-from oddsmith_core.trainer import Trainer, Verdict
-from oddsmith_core.window import FOLDS
+from oddsmith_core.training.schedule import Retrain
+from oddsmith_core.training.trainer import Trainer, Verdict
+from oddsmith_core.training.tuning import FOLDS
 
 _SLIDES = 20
 """In one turn of the window."""
@@ -35,9 +36,9 @@ class _TimedTrainer(Trainer):
         self.spent: list[tuple[bool, float]] = []
         """For each retrain, whether it swept the whole window, and its CPU seconds."""
 
-    def retrain(self, number: int, now: float) -> Verdict:
+    def retrain(self, number: int, now: float, plan: Retrain | None = None) -> Verdict:
         started = time.process_time()
-        verdict = super().retrain(number, now)
+        verdict = super().retrain(number, now, plan)
         self.spent.append((verdict.figures.get("swept_whole_window", False), time.process_time() - started))
         return verdict
 
@@ -47,7 +48,7 @@ class _TimedTrainer(Trainer):
 @click.option("--rounds", default=3, help="Each is a full turn of the window for us, and a fit for the peer.")
 @click.option("--alone", is_flag=True, help="Without the peer.")
 def retrain(window: int, rounds: int, alone: bool) -> None:
-    """All folds and the normalizer, each time that the window has slid by 5%."""
+    """Every retrain of one turn of the window."""
     tune_memory()
     config = Config(window_examples=window, window_bytes=max(Config.window_bytes, 2000 * window))
     replay, traffic, slide = Replay(Schema(), config), Traffic(), window // _SLIDES
@@ -87,7 +88,7 @@ def retrain(window: int, rounds: int, alone: bool) -> None:
             means = [float(each.mean()) for each in chosen]
             ratio = Ratio.of([seconds for seconds, _ in theirs], means) if theirs else "-"
             mean, count = statistics.median(means), np.mean([len(each) for each in chosen])
-            print_row(name, f"{count:.1f}", f"{mean:.3f}", f"{mean * 1e6 / slide:.1f}", ratio)
+            print_row(name, f"{count:.1f}", f"{mean:.3f}", f"{mean * count * 1e6 / window:.1f}", ratio)
 
 
 def _one_hot(parts: list[Clicks]) -> sparse.csr_matrix:

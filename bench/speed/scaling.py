@@ -16,7 +16,7 @@ _CASES = {
     "5 fields": ({"fields": 5}, {}),
     "200 fields": ({"fields": 200}, {}),
     "1 partition": ({}, {"partitions": 1}),
-    "24 partitions": ({}, {"partitions": 24}),
+    "64 partitions": ({}, {"partitions": 64}),
     "20 classes": ({"classes": 20}, {"classes": ",".join(map(str, range(20)))}),
 }
 """How the traffic and the settings differ from the defaults."""

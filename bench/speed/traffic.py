@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from pyarrow import csv
 from scipy.special import softmax
 
-from oddsmith_core.ragged import Ragged
+from oddsmith_core.kernels.ragged import Ragged
 
 FIELDS = 39
 _SIZES = (

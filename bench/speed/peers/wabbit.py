@@ -3,8 +3,8 @@
 import os
 
 import orjson
-import pylibvw
 from vowpalwabbit import PredictionType, Workspace
+from vowpalwabbit.pyvw import pylibvw
 
 # Of the settings in bench/quality that cross nothing, this has the least log loss on the traffic.
 _OPTIONS = (
