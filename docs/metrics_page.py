@@ -16,7 +16,7 @@ Every process serves `/metrics` for Prometheus, with no token. Scrape a service'
 - A counter counts what this process has committed since it started, so the sum over processes is the
   service's. It stays at 0 in a process without that role.
 - A gauge is left out while it has no value, such as the model's age before the first model.
-- A label takes only the values listed here. Nothing from an event ever becomes one.
+- A label takes only the values listed here. Nothing from an event becomes one, unless `--slices` asks for it.
 - `oddsmith_process_*` are the usual CPU, memory and file figures, on Linux.
 """
 
@@ -49,7 +49,8 @@ def page() -> str:
 
 
 def _row(metric: Metric) -> str:
-    name = f"{metric.name}{{{metric.label}}}" if metric.label else metric.name
+    labels = metric.label or ",".join(metric.labels)
+    name = f"{metric.name}{{{labels}}}" if labels else metric.name
     values = f" One of {', '.join(f'`{each}`' for each in metric.values)}." if len(metric.values) > 1 else ""
     return f"| `{name}` | {metric.kind} | {metric.help}{values} |\n"
 

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from oddsmith.setting_sources import Declaration
 from oddsmith.settings import DECLARATIONS, SECTIONS
-from oddsmith.sources import Declaration
 
 PAGE = Path(__file__).with_name("settings.md")
 
