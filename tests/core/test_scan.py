@@ -54,6 +54,13 @@ def test_cells_are_the_leaves_under_their_dotted_names(event, escaped, indent):
     assert found[: len(expected)] == expected
 
 
+@pytest.mark.parametrize(("name", "hidden"), [("page", ["page:host"]), ("p" * 200, [])])
+def test_a_derived_cell_that_gives_no_key_still_has_its_name(name, hidden):
+    scan = Scanner([], hidden).scan(batch({"a": 1, "b": 2, name: "https://www.shop.example/cart"}))
+    assert f"{name}:host" in map(scan.field_name, range(len(scan.cells.table)))
+    assert field_hash(f"{name}:host") >> 40 not in scan.keys.values >> np.uint64(40)
+
+
 @given(st.lists(objects, max_size=5))
 def test_rows_are_distinct_grouped_described_and_independent_of_their_batch(events):
     features = READER.events(batch(*events))[0].features

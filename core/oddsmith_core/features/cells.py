@@ -21,9 +21,11 @@ FIELD, CUT, START, END = range(CELL_COLUMNS := 4)
 
 STRING, NUMBER = range(1, 3)
 """Cuts for a JSON value."""
-CATEGORY, QUANTITY, SKIPPED = range(3, 6)
-"""Cuts that give only the value itself, only a number's size, and nothing."""
-WORDS, TOKENS, LINKS, TAGS, PATTERN, PHRASES = range(6, 12)
+CATEGORY, QUANTITY, IGNORED = DERIVED_CUTS = range(3, 6)
+"""Cuts for a derived value, which give only the value itself, only a number's size, and nothing."""
+SKIPPED = 6
+"""For a JSON value that gives nothing."""
+WORDS, TOKENS, LINKS, TAGS, PATTERN, PHRASES = range(7, 13)
 """Cuts for the pieces of a message: see `words` and `tokens`. Phrases are lines, each kept whole."""
 _NEWLINE = ord("\n")
 
@@ -107,7 +109,7 @@ def cut_event(
         if count < len(spans):
             spans[count, 2] = i
         before = count
-        if cut == SKIPPED:
+        if IGNORED <= cut <= SKIPPED:
             continue
         if cut > SKIPPED:
             output = keys[: _text_limit(len(keys), before, count, len(cells) - i)]

@@ -12,7 +12,7 @@ from oddsmith_core.data.config import Schema
 from oddsmith_core.data.feature_keys import VALUE_BITS
 from oddsmith_core.data.labels import AUDIT_FIELD, Classes, is_audit, reporter_hash
 from oddsmith_core.features import limits, marks
-from oddsmith_core.features.cells import CUT, FIELD, SKIPPED
+from oddsmith_core.features.cells import CUT, FIELD, IGNORED
 from oddsmith_core.features.heads import Heads
 from oddsmith_core.features.json_scanner import Scan, Scanner
 from oddsmith_core.features.json_walker import NULL, TYPE
@@ -202,7 +202,7 @@ class Reader:
         scan, messages, _ = self._scan(Ragged.from_bytes([value]))
         described = self._mail.describe(messages[0]) if messages else None
         of_mail = {key >> VALUE_BITS: name for key, (name, _) in (described or {}).items()}
-        cells = np.flatnonzero(scan.cells.table[:, CUT] != SKIPPED)[::-1]
+        cells = np.flatnonzero(scan.cells.table[:, CUT] < IGNORED)[::-1]
         fields = scan.cells.table[cells, FIELD] >> 40 & 0xFFFFFF
         first_cells = dict(zip(fields.tolist(), cells.tolist(), strict=True))
         return {group: of_mail.get(group) or scan.field_name(first_cells[group >> 2]) for group in groups}

@@ -9,7 +9,7 @@ import re
 import numpy as np
 
 from oddsmith_core.features import limits
-from oddsmith_core.features.cells import CATEGORY, CUT, FIELD, QUANTITY, SKIPPED, put_cell
+from oddsmith_core.features.cells import CATEGORY, CUT, DERIVED_CUTS, FIELD, IGNORED, QUANTITY, put_cell
 from oddsmith_core.features.murmur import murmur
 from oddsmith_core.features.numbers import write_digits
 from oddsmith_core.features.roles import HIDDEN, role_of
@@ -65,7 +65,7 @@ def has_only_sizes(name: str) -> bool:
 def field_name(tree: Tree, cell: int) -> str:
     """The name of any cell's field."""
     row = tree.cells[cell].tolist()
-    if row[CUT] not in (CATEGORY, QUANTITY):
+    if row[CUT] not in DERIVED_CUTS:
         return name_of(tree, cell)
     suffix = _SUFFIXES[row[POSITION]] if row[POSITION] < FIRST_POSITION else row[POSITION] - FIRST_POSITION
     more = str(tree.text.data[row[NAME_START] : row[NAME_END]], "ascii")
@@ -126,7 +126,7 @@ def assign_fields(tree: Tree, roles: np.ndarray, path: np.ndarray, cache: np.nda
             known[0], known[1], known[2] = tag, field, role_of(roles, field) if field else HIDDEN
         cells[cell, FIELD] = known[1]
         if known[2] & HIDDEN:
-            cells[cell, CUT] = SKIPPED
+            cells[cell, CUT] = IGNORED
 
 
 @helper
