@@ -1,7 +1,8 @@
 """The design matrix of a fit: which keys become features, and the intercepts of its periods of time.
 
 In a sweep of two classes each period has an intercept of its own, which is not served. A change in the base
-rate then moves no feature's weight, and is left to the tracker of the level.
+rate then moves no feature's weight, and is left to the tracker of the level. That can follow nothing quicker
+than the labels' lag, so a period lasts several lags.
 """
 
 from collections.abc import Callable
@@ -17,7 +18,7 @@ from oddsmith_core.kernels.hash_table import ABSENT, KeyTable
 from oddsmith_core.kernels.ragged import Ragged
 from oddsmith_core.maxent.design_matrix import Design, Groups
 from oddsmith_core.training.priors import Priors
-from oddsmith_core.training.tuning import Tuning
+from oddsmith_core.training.tuning import LAGS_PER_PERIOD, Tuning
 
 _LABELS_PER_PERIOD, _MOST_PERIODS = 30, 200
 _OUTLYING = 3.0
@@ -97,16 +98,15 @@ def design_of(
     keys: Ragged,
     times: np.ndarray,
     labels: np.ndarray,
+    lag: float,
     admit: Callable[[np.ndarray, np.ndarray], np.ndarray],
 ) -> tuple[Design, Periods]:
     parts = expansion.parts(keys, times)
     if context.outputs > 1 or not context.tuning.period_intercepts:
         return Design(parts, len(keys), admit), Periods(labels[:0], 0)
-    rarer = int(np.bincount(labels.clip(0), minlength=2).min())
-    count, ordered = (
-        min(rarer // _LABELS_PER_PERIOD + 1, _MOST_PERIODS),
-        np.sort(times[:: len(times) // 10_000 + 1]),
-    )
+    rarer, ordered = np.bincount(labels.clip(0), minlength=2).min(), np.sort(times[:: len(times) // 10_000 + 1])
+    followed = (ordered[-1] - ordered[0]) / (LAGS_PER_PERIOD * lag) if lag else np.inf
+    count = int(min(rarer // _LABELS_PER_PERIOD, followed, _MOST_PERIODS - 1)) + 1
     table = KeyTable()
     codes = table.add(
         ordered[len(ordered) * np.arange(1, count) // count].searchsorted(times).astype(np.uint64)

@@ -14,12 +14,13 @@ from oddsmith_core.data.logits import against_the_rest, sigmoid, targets
 from oddsmith_core.features.expansion import Expansion
 from oddsmith_core.kernels.hash_table import ABSENT, KeyTable
 from oddsmith_core.kernels.jit import kernel
-from oddsmith_core.kernels.lanes import LANES, aligned_zeros, load, store
+from oddsmith_core.kernels.lanes import LANES, aligned_zeros, load, smaller, store
 from oddsmith_core.kernels.ragged import Ragged
 from oddsmith_core.maxent.design_matrix import Design, Groups
 from oddsmith_core.maxent.solver import Solver
 from oddsmith_core.model.first_stage import AverageEffects, FirstStage
 from oddsmith_core.training.admission import Admission, FitContext, design_of
+from oddsmith_core.training.delays import now_of
 from oddsmith_core.training.memory import Memory
 from oddsmith_core.training.priors import Priors, out_of_fold_derivatives, word_factors
 from oddsmith_core.training.tuning import FOLDS
@@ -29,6 +30,10 @@ CONTENDER_LANES = (0, 1 + FOLDS, 2 + FOLDS)
 """The lanes of the model that serves and of its two challengers. Lanes 1 to `FOLDS` are the folds."""
 _STRONGEST = 256
 _MOST_PASSES = 5
+_GAIN_PER_PARAMETER = X("dof", 0.05)
+"""Nats. Chance alone costs half a nat for each."""
+_LARGEST_SQUARE = 2.0
+"""Of a weight, beyond which the second order says little."""
 
 
 @dataclass(frozen=True)
@@ -86,7 +91,8 @@ def sweep(
     keys, present = rows.keys, rows.labels >= 0
     if not present.all():
         keys = Ragged.from_lengths(keys.lengths * present, keys[present].values)
-    design, periods = design_of(context, expansion, keys, rows.times, rows.labels, admission)
+    lag = now_of(rows) - rows.times[contenders[0] > 0].max()
+    design, periods = design_of(context, expansion, keys, rows.times, rows.labels, lag, admission)
     own, places = slice(len(design.keys) - periods.count), remembered.find(design.keys)
 
     tails = periods.factors(rows.labels, contenders[0])
@@ -189,7 +195,7 @@ class _LaneModels:
         # The solver's prior has the mean 0.
         weights -= self._weighted_means / precisions
         hessians = _converge(self._context, self.solver, weights, precisions)
-        _recentre(self._design, int(np.count_nonzero(self._rows.labels >= 0)), weights, precisions)
+        _recentre(self._design, self._rows.labels, self._examples[:, 0], weights, precisions)
         weights += self._weighted_means / precisions
         self.priors, self.hessians = own[..., 0].copy(), hessians[..., 0] + self._old_hessians[..., 0]
         precisions += hessians
@@ -280,7 +286,8 @@ def _converge(context: FitContext, solver: Solver, weights: np.ndarray, precisio
     hessians = np.zeros_like(weights)
     for _ in range(_MOST_PASSES):
         gain = solver.sweep(context.random, weights, precisions, hessians)[0]
-        if gain < context.tuning.tolerance * hessians[:, 0, 0].sum():
+        parameters = (hessians[..., 0] / (hessians[..., 0] + precisions[..., 0])).sum()
+        if gain < min(context.tuning.tolerance * hessians[:, 0, 0].sum(), _GAIN_PER_PARAMETER * parameters):
             break
     return hessians
 
@@ -319,24 +326,32 @@ def _gathered(values: np.ndarray, places: np.ndarray, outputs: int) -> np.ndarra
     return values.take(places, axis=1) * (places != ABSENT)
 
 
-def _recentre(design: Design, examples: int, moves: np.ndarray, precisions: np.ndarray) -> None:
-    """Move to the intercept the mean weight of each group of which every example has just one feature.
+def _recentre(
+    design: Design, labels: np.ndarray, weights: np.ndarray, moves: np.ndarray, precisions: np.ndarray
+) -> None:
+    """Move to the intercept the mean effect of each group of which every example has just one feature.
 
     That changes no example's score, so sweeps would take very long to do it. But it decides the score of a
-    value that is new.
+    value that is new. The mean is that of the probabilities, to the second order: for a rare class the mean
+    of the log-odds lies below it, and every new campaign would start too low.
     """
     groups, members = design.groups, design.groups.members
-    whole = (np.bincount(members, design.counts) >= examples) & (groups.is_word == 0)
+    whole = (np.bincount(members, design.counts) >= np.count_nonzero(labels >= 0)) & (groups.is_word == 0)
     whole[members[design.valued]] = whole[members[0]] = False
-    for output in range(len(moves)):
-        _move_means(members, whole, moves[output], precisions[output])
+    rates = np.bincount(labels.clip(0), weights, max(len(moves), 2))[-len(moves) :] / weights.sum()
+    for output, rate in enumerate(rates):
+        _move_means(members, whole, np.float32(0.5 - rate), moves[output], precisions[output])
 
 
 @kernel
-def _move_means(members: np.ndarray, whole: np.ndarray, moves: np.ndarray, precisions: np.ndarray) -> None:
+def _move_means(
+    members: np.ndarray, whole: np.ndarray, convexity: np.float32, moves: np.ndarray, precisions: np.ndarray
+) -> None:
     means, totals = np.zeros((len(whole), LANES), np.float32), np.zeros((len(whole), LANES), np.float32)
     for i, group in enumerate(members):
-        store(means, group, load(means, group) + load(moves, i) * load(precisions, i))
+        move = load(moves, i)
+        effect = move + smaller(move * move, _LARGEST_SQUARE) * convexity
+        store(means, group, load(means, group) + effect * load(precisions, i))
         store(totals, group, load(totals, group) + load(precisions, i))
     for group in range(len(whole)):
         store(means, group, load(means, group) / load(totals, group) * np.float32(whole[group]))

@@ -70,7 +70,7 @@ def next_retrain(
         most = 1.0
     elif now.immature > tuning.immature_share:
         # An update cannot take back the weight that a wrong guess at a delay gave to waiting events.
-        most = tuning.drifted_share
+        most = tuning.immature_sweep_share
     sweep = not now.swept or now.rows - now.swept >= min(max(least * size, least), most) * now.swept
     update_share = min(
         max(tuning.update_shares[0] * size / 4, tuning.update_shares[0]), tuning.update_shares[1]

@@ -28,7 +28,7 @@ from oddsmith_core.kernels.ragged import Ragged
 from oddsmith_core.model.stacker import Stacker
 from oddsmith_core.sketch.count_features import RESIDUALS, STATISTICS, STEP, statistics_by_group
 from oddsmith_core.training.boosting import boost, inputs_for
-from oddsmith_core.training.tuning import FOLDS, Tuning
+from oddsmith_core.training.tuning import FOLDS, LAGS_PER_PERIOD, Tuning
 from oddsmith_core.training.window import WindowRows
 
 _SAMPLED_ROWS, _HESSIAN_ROWS = 4000, 8000
@@ -38,7 +38,7 @@ _USUAL_PRECISION, _TIGHTEST_USUAL, _SLOPE_PRECISION = 100.0, 10_000.0, 25.0
 _UNITS = np.repeat(np.array([STEP * 0.7, STEP / 4], np.float32), RESIDUALS)
 """Residuals are taken in natural logarithms, and the times seen in logarithms to the base 16."""
 _CLIP = 0.001
-_PERIODS, _LAGS_PER_INTERCEPT = 4 * FOLDS, 5
+_PERIODS = 4 * FOLDS
 _FIRST = _PERIODS + 1
 """The column of the first count feature."""
 _STRETCHES, _LEVEL_POINTS = 100, 1000
@@ -90,7 +90,7 @@ def fit_stacker(
     """For rows in time order that all have count features. Also returns their out-of-fold scores."""
     log_odds, positive, weights = (each.astype(np.float32) for each in (log_odds, rows.labels == 1, weights))
     periods, lag, span = periods_of(len(rows)), basis.now - rows.times[-1], rows.times[-1] - rows.times[0]
-    joined = int(min(_PERIODS * _LAGS_PER_INTERCEPT * lag / (span + 1e-9), _PERIODS)) + 1
+    joined = int(min(_PERIODS * LAGS_PER_PERIOD * lag / (span + 1e-9), _PERIODS)) + 1
     targets = _Targets(positive, weights, periods, periods // joined, _lasting(levels, joined / _PERIODS))
     pairs = Pairs(basis.pairs)
     groups = _choose_groups(

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 FOLDS = 5
+LAGS_PER_PERIOD = 5
+"""A period with an intercept of its own lasts at least so many times as long as labels take."""
 
 
 @dataclass(frozen=True)
@@ -14,10 +16,11 @@ class Tuning:
     sweep_shares: tuple[float, float] = 0.05, 0.5
     """How much of a small window, and of a large one, is new when it is swept again."""
     large_drift: float = 0.5
-    immature_share: float = 0.05
     drifted_share: float = 0.1
-    """The share of new examples that starts a sweep once the level has moved by `large_drift` in log-odds,
-    or while over `immature_share` of a growing window may yet get a label."""
+    """The share of new examples that starts a sweep once the level has moved by `large_drift` in log-odds."""
+    immature_share: float = 0.05
+    immature_sweep_share: float = 0.03
+    """The same, while over `immature_share` of a growing window may yet get a label."""
     update_shares: tuple[float, float] = 0.003, 0.02
     """How much of a small window, and of a large one, is new when it is updated."""
     fewest_for_update: int = 100
