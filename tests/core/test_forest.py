@@ -43,9 +43,10 @@ def test_a_forests_terms_add_up_to_the_leaves_that_an_event_reaches(seed, rows):
     random = np.random.default_rng(seed)
     forest, scores = drawn_forest(random), random.normal(0, 3, (2, rows)).astype(np.float32)
     statistics = random.integers(-9, 9, (rows, 1, STATISTICS)).astype(np.int8)
-    terms = forest.terms(statistics, *scores, Ragged.blank(rows, np.uint64), np.zeros(rows))
+    matrix = forest.inputs.matrix(statistics, *scores, Ragged.blank(rows, np.uint64), np.zeros(rows))
     expected = added_by(forest, np.column_stack([*scores, statistics[:, 0]]))
-    assert terms.sum(axis=1) == pytest.approx(expected, abs=1e-3)
+    assert forest.scores(matrix) == pytest.approx(expected, abs=1e-3)
+    assert forest.terms(matrix, 1).sum(axis=1) == pytest.approx(expected, abs=1e-3)
 
 
 def test_a_forest_that_would_read_past_its_inputs_is_refused():

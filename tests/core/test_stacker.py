@@ -13,9 +13,11 @@ from oddsmith_core.data.groups import slot_table
 from oddsmith_core.features.pairs import Pairs
 from oddsmith_core.kernels.ragged import Ragged
 from oddsmith_core.model.stacker import Stacker
+from oddsmith_core.model.stage import Live, Prediction
 from oddsmith_core.sketch.count_features import STATISTICS, STEP, read_count_features, statistics_by_group
 from oddsmith_core.sketch.decayed import LiveCounts
 from oddsmith_core.sketch.tally import Tally
+from oddsmith_core.training.group_selection import select_groups
 from oddsmith_core.training.stacker_fit import StackerContext, fit_stacker
 from oddsmith_core.training.tuning import Tuning
 from tests.core.streams import SMALL
@@ -101,6 +103,43 @@ def test_a_stacker_adds_its_curves_of_the_groups_that_an_event_has(seed):
     found = stacker.scores(log_odds, keys, words_of(numbers), np.zeros(4))
     assert found[:, 0] == pytest.approx(0.5 * log_odds[:, 0] + 2 + curves, abs=1e-4)
     assert (stacker.scores(log_odds, keys, Ragged.blank(4, np.uint64), np.zeros(4)) == log_odds).all()
+
+
+def test_logging_fewer_groups_changes_no_score_and_a_few_batches_log_all():
+    random, counts = np.random.default_rng(0), LiveCounts(SMALL)
+    keys = keys_for(**{name: random.integers(0, 5, 300) for name in ("user", "ad", "slot", "site")})
+    count(counts, np.zeros(300), keys, random.integers(0, 2, 300))
+    knots = np.tile([-50.0, 50.0], (2, STATISTICS, 1))
+    every = Stacker(1.0, groups=(group("site"),), knots=knots, heights=random.normal(size=knots.shape))
+    few, vectors = replace(every, logged=(group("site"), group("ad"))), []
+    for now in range(160):
+        given = Prediction(
+            keys, np.full(300, float(now)), Live(counts, now, np.ones(300)), keys[:0], np.zeros((300, 1))
+        )
+        found = few.apply(given)
+        assert (found.scores == every.apply(given).scores).all()
+        assert sorted(found.features.row(now)) == sorted(keys.row(now))
+        vectors.append(found.count_features.lengths[0])
+    assert set(vectors) == {3, 5} and 10 < vectors.count(5) < 40
+    with pytest.raises(ValueError, match="does not log"):
+        replace(every, logged=(group("ad"),))
+
+
+def test_a_group_that_surveys_show_to_matter_is_logged_first_and_read_once_all_rows_have_it():
+    random, tuning = np.random.default_rng(0), Tuning(stacker_rows=16_000, stacker_groups=2)
+    keys = keys_for(**{name: np.zeros(8000) for name in ("user", "ad", "slot", "site")})
+    numbers = random.normal(0, 15, (8000, 5, STATISTICS)).round()
+    positive = random.random(8000) < expit(numbers[:, [1, 4], RESIDUAL].sum(axis=1) / 20)
+
+    def selected(lengths):
+        words = words_of(numbers).values[(np.arange(5) < lengths[:, None]).ravel()]
+        rows = rows_of(np.zeros(8000), positive, keys)
+        rows = replace(rows, count_features=Ragged.from_lengths(lengths, words))
+        return select_groups(rows, Pairs(), positive - 0.5, np.full(8000, 0.25), tuning)
+
+    wanted = sorted([group("user"), group("site")])
+    assert selected(np.where(np.arange(8000) // 100 % 8, 3, 5)) == ([group("user")], tuple(wanted))
+    assert selected(np.full(8000, 5)) == (wanted, tuple(wanted))
 
 
 def fitted(numbers, log_odds, truth, random, **tuning):

@@ -6,7 +6,7 @@ import numpy as np
 
 from oddsmith_core.data.feature_keys import group_of
 from oddsmith_core.kernels.jit import inline, kernel
-from oddsmith_core.kernels.ragged import Ragged
+from oddsmith_core.kernels.ragged import Ragged, copy_run
 
 _PLACES = 1 << 12
 MOST_SLOTS = _PLACES // 4
@@ -53,6 +53,31 @@ class GroupReader:
     def columns(self, features: Ragged) -> np.ndarray:
         """Each event's last key of each group, or 0 where it has none: (groups, events)."""
         return _columns(features.starts, features.values, self._slots, self._count)
+
+
+def to_the_front(features: Ragged, slots: np.ndarray) -> tuple[Ragged, Ragged]:
+    """Each event's keys with those of a `slot_table`'s groups first, and those keys alone."""
+    moved, starts, front = _to_the_front(features.starts, features.values, slots)
+    return Ragged(features.starts, moved), Ragged(starts, front)
+
+
+@kernel
+def _to_the_front(
+    starts: np.ndarray, keys: np.ndarray, slots: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    moved, front_starts = np.empty_like(keys), np.zeros_like(starts)
+    front, back = np.empty_like(keys), np.empty_like(keys)
+    for row in range(len(starts) - 1):
+        first, ahead, behind = front_starts[row], 0, 0
+        for key in keys[starts[row] : starts[row + 1]]:
+            # Each key is written to both, which is cheaper than a branch.
+            front[np.uint64(first + ahead)] = back[np.uint64(behind)] = key
+            wanted = slot_of(slots, group_of(key)) >= 0
+            ahead, behind = ahead + wanted, behind + (not wanted)
+        copy_run(front, first, moved, starts[row], ahead)
+        copy_run(back, 0, moved, starts[row] + ahead, behind)
+        front_starts[row + 1] = first + ahead
+    return moved, front_starts, front[: front_starts[-1]]
 
 
 @kernel

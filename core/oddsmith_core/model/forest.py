@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from oddsmith_core.data.feature_keys import SIZE, magnitudes_of
+from oddsmith_core.data.feature_keys import SIZE, group_of, magnitude_of
 from oddsmith_core.data.groups import MOST_SLOTS, GroupReader
 from oddsmith_core.features.expansion import CYCLES
 from oddsmith_core.kernels.hash_table import KeyTable
@@ -51,14 +51,15 @@ class TreeInputs:
         times: np.ndarray,
     ) -> np.ndarray:
         """float32, with a row for each event."""
-        keys = self._reader.columns(features)
-        fields, sizes = np.full(keys.shape, np.nan, np.float32), np.array(self.groups, np.int64) & 3 == SIZE
-        fields[sizes] = magnitudes_of(keys[sizes].ravel()).reshape(-1, len(times))
-        fields[~sizes] = self._rates[self._table.find(keys[~sizes].ravel())].reshape(-1, len(times))
-        fields = np.where((keys == 0) | np.isnan(fields), self.missing[:, None], fields)
-        phases = [times % cycle.seconds for cycle in CYCLES[: self.cycles]]
-        columns = first[:, None], second[:, None], statistics.reshape(len(times), -1), fields.T
-        return np.hstack([*columns, *(each[:, None] for each in phases)], dtype=np.float32)
+        keys, after = self._reader.columns(features), _SCORES + statistics.shape[1] * STATISTICS
+        matrix = np.empty((len(times), after + len(self.sources)), np.float32)
+        matrix[:, 0], matrix[:, 1] = first, second
+        matrix[:, _SCORES:after] = statistics.reshape(len(times), after - _SCORES)
+        rates = self._rates[self._table.find(keys.ravel())].reshape(keys.shape)
+        _put_fields(keys, rates, self.missing.astype(np.float32), matrix, after)
+        for column, cycle in enumerate(CYCLES[: self.cycles], after + len(keys)):
+            matrix[:, column] = times % cycle.seconds
+        return matrix
 
     @cached_property
     def _reader(self) -> GroupReader:
@@ -91,21 +92,24 @@ class Forest:
         fits = found == [(splits, np.uint16), (splits, np.float32), (nodes, np.float32)]
         return fits and bool((self.columns < len(self._owners(vectors))).all())
 
-    def terms(
-        self,
-        statistics: np.ndarray,
-        first: np.ndarray,
-        second: np.ndarray,
-        features: Ragged,
-        times: np.ndarray,
-    ) -> np.ndarray:
-        """What the trees add to each score: for each vector of count features, then for each other source."""
-        vectors = statistics.shape[1]
-        terms = np.zeros((len(times), vectors + len(self.inputs.sources)), np.float32)
-        if len(times):
-            matrix = self.inputs.matrix(statistics, first, second, features, times)
-            _walk(matrix, self.columns, self.thresholds, self.steps, self._owners(vectors), terms)
+    def scores(self, matrix: np.ndarray) -> np.ndarray:
+        """What the trees add to each score, from a `TreeInputs.matrix`."""
+        return _add_leaves(_leaves(matrix, self.columns, self.thresholds), self._values)
+
+    def terms(self, matrix: np.ndarray, vectors: int) -> np.ndarray:
+        """The parts of `scores`: one for each vector of count features, then for each other source."""
+        terms = np.zeros((len(matrix), vectors + len(self.inputs.sources)), np.float32)
+        leaves = _leaves(matrix, self.columns, self.thresholds)
+        _credit(leaves, self._owners(vectors)[self.columns], self.steps, terms)
         return terms
+
+    @cached_property
+    def _values(self) -> np.ndarray:
+        """Each node's: the sum of the steps that lead to it."""
+        values = self.steps * (np.arange(NODES) > 0)
+        for node in range(1, NODES):
+            values[:, node] += values[:, (node - 1) // 2]
+        return values
 
     def _owners(self, vectors: int) -> np.ndarray:
         """The term of each column. The scores go with the vector for all traffic."""
@@ -114,24 +118,47 @@ class Forest:
 
 
 @kernel
-def _walk(
-    matrix: np.ndarray,
-    columns: np.ndarray,
-    thresholds: np.ndarray,
-    steps: np.ndarray,
-    owners: np.ndarray,
-    terms: np.ndarray,
+def _put_fields(
+    keys: np.ndarray, rates: np.ndarray, missing: np.ndarray, matrix: np.ndarray, first: int
 ) -> None:
+    for row in range(len(matrix)):
+        for column in range(len(keys)):
+            key = keys[column, row]
+            number = magnitude_of(key) if group_of(key) & 3 == SIZE else rates[column, row]
+            matrix[row, first + column] = missing[column] if np.isnan(number) else number
+
+
+@kernel
+def _leaves(matrix: np.ndarray, columns: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+    """The node at which each event ends in each tree: (trees, events)."""
+    leaves = np.zeros((len(columns), len(matrix)), np.uint8)
     # A block of events descends one level at a time, so that the processor overlaps their independent loads.
-    nodes = np.empty(_BLOCK, np.uint8)
     for first in range(0, len(matrix), _BLOCK):
-        block, sums = matrix[first : first + _BLOCK], terms[first : first + _BLOCK]
-        for tree in range(len(steps)):
-            nodes[:] = 0
+        block = matrix[first : first + _BLOCK]
+        for tree in range(len(columns)):
+            nodes = leaves[tree, first : first + _BLOCK]
             for _ in range(DEPTH):
                 for row in range(len(block)):
                     node = nodes[row]
-                    column = columns[tree, node]
-                    child = np.uint8(2 * node + 1 + (block[row, column] > thresholds[tree, node]))
-                    sums[row, owners[column]] += steps[tree, child]
-                    nodes[row] = child
+                    nodes[row] = 2 * node + 1 + (block[row, columns[tree, node]] > thresholds[tree, node])
+    return leaves
+
+
+@kernel
+def _add_leaves(leaves: np.ndarray, values: np.ndarray) -> np.ndarray:
+    sums = np.zeros(leaves.shape[1], np.float32)
+    for tree in range(len(leaves)):
+        for row in range(len(sums)):
+            sums[row] += values[tree, leaves[tree, row]]
+    return sums
+
+
+@kernel
+def _credit(leaves: np.ndarray, owners: np.ndarray, steps: np.ndarray, terms: np.ndarray) -> None:
+    for row in range(len(terms)):
+        for tree in range(len(leaves)):
+            node = leaves[tree, row]
+            for _ in range(DEPTH):
+                parent = np.uint8((node - 1) >> 1)
+                terms[row, owners[tree, parent]] += steps[tree, node]
+                node = parent

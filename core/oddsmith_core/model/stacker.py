@@ -3,9 +3,10 @@
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+import mmh3
 import numpy as np
 
-from oddsmith_core.data.groups import slot_table
+from oddsmith_core.data.groups import MOST_SLOTS, slot_table, to_the_front
 from oddsmith_core.features.pairs import Pairs
 from oddsmith_core.kernels.jit import kernel
 from oddsmith_core.kernels.ragged import Ragged
@@ -14,6 +15,7 @@ from oddsmith_core.model.stage import EFFECT, Prediction, scaled
 from oddsmith_core.sketch.count_features import STATISTICS, read_count_features, statistics_by_group
 
 _BINS = np.arange(-128, 128)
+_BATCHES_PER_SURVEY = 8
 
 
 @dataclass(frozen=True)
@@ -29,11 +31,18 @@ class Stacker:
     heights: np.ndarray = field(default_factory=lambda: np.zeros((1, STATISTICS, 1)))
     forest: Forest = field(default_factory=Forest)
     pairs: Pairs = field(default_factory=Pairs)
+    logged: tuple[int, ...] | None = None
+    """The groups whose count features are logged for a later model to learn from, or None for all.
+
+    A few batches, the *surveys*, log all in any case, so that a fit can tell when another group matters.
+    """
 
     def __post_init__(self) -> None:
         vectors = 1 + len(self.groups)
         if self.knots.shape != self.heights.shape or self.knots.shape[:-1] != (vectors, STATISTICS):
             raise ValueError("its second stage's curves do not fit their groups")
+        if self.logged is not None and not {*self.groups} <= {*self.logged[:MOST_SLOTS]}:
+            raise ValueError("its second stage reads count features that it does not log")
         if not self.forest.reads(vectors):
             raise ValueError("its trees do not fit their inputs")
 
@@ -48,9 +57,11 @@ class Stacker:
     def apply(self, prediction: Prediction) -> Prediction:
         features, count_features, times = prediction.features, prediction.count_features, prediction.times
         if live := prediction.live:
-            features = self.pairs.added_to(features)
+            features = counted = self.pairs.added_to(features)
+            if self.logged is not None and mmh3.hash(float(live.now).hex()) % _BATCHES_PER_SURVEY:
+                features, counted = to_the_front(features, self._logged_slots)
             count_features = read_count_features(
-                live.counts, features, live.now, self.unit, times, live.sightings
+                live.counts, counted, live.now, self.unit, times, live.sightings
             )
         scores = self.scores(prediction.scores, features, count_features, times)
         return replace(prediction, features=features, count_features=count_features, scores=scores)
@@ -61,10 +72,10 @@ class Stacker:
         """Rows without count features keep their log-odds."""
         if not self.serves:
             return log_odds
-        added = self.terms(log_odds, features, count_features, times).sum(axis=1, keepdims=True)
-        return np.where(
-            count_features.lengths[:, None] > 0, self.slope * log_odds + self.intercept + added, log_odds
-        )
+        _, scores, matrix = self._curves(log_odds, features, count_features, times)
+        if matrix is not None:
+            scores += self.forest.scores(matrix)
+        return np.where(count_features.lengths[:, None] > 0, scores[:, None], log_odds)
 
     def effects(self, prediction: Prediction, outputs: np.ndarray, earlier: np.ndarray) -> np.ndarray:
         count_features, informed = prediction.count_features, prediction.count_features.lengths > 0
@@ -78,14 +89,23 @@ class Stacker:
         self, log_odds: np.ndarray, features: Ragged, count_features: Ragged, times: np.ndarray
     ) -> np.ndarray:
         """What is added to each score: first what no field accounts for, then for each of `sources`."""
-        statistics = statistics_by_group(features, count_features, self._slots, len(self.groups))
-        curves = _look_up(statistics, self._tables)
-        if not len(self.forest.steps):
+        curves, _, matrix = self._curves(log_odds, features, count_features, times)
+        if matrix is None:
             return curves
-        scores = self.slope * log_odds[:, 0] + self.intercept + curves.sum(axis=1)
-        terms = self.forest.terms(statistics, log_odds[:, 0], scores, features, times)
+        terms = self.forest.terms(matrix, curves.shape[1])
         terms[:, : curves.shape[1]] += curves
         return terms
+
+    def _curves(
+        self, log_odds: np.ndarray, features: Ragged, count_features: Ragged, times: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+        """What each vector's curves add, the scores with them, and the trees' inputs if there are trees."""
+        statistics = statistics_by_group(features, count_features, self._slots, len(self.groups))
+        curves = _look_up(statistics, self._tables)
+        scores = self.slope * log_odds[:, 0] + self.intercept + curves.sum(axis=1)
+        if not len(self.forest.steps):
+            return curves, scores, None
+        return curves, scores, self.forest.inputs.matrix(statistics, log_odds[:, 0], scores, features, times)
 
     @cached_property
     def sources(self) -> np.ndarray:
@@ -98,6 +118,10 @@ class Stacker:
     @cached_property
     def _slots(self) -> np.ndarray:
         return slot_table(self.groups)
+
+    @cached_property
+    def _logged_slots(self) -> np.ndarray:
+        return slot_table((self.logged or ())[:MOST_SLOTS])
 
     @cached_property
     def _tables(self) -> np.ndarray:

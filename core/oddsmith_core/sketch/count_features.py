@@ -1,7 +1,7 @@
 """Count features: what the live counts say about an event, for the second stage.
 
-An event has one *vector* for all traffic, and then one for each group of its keys. A vector is eight int8,
-each a base-2 logarithm in steps of `STEP`:
+An event has one *vector* for all traffic, and then one for each group of its keys, or for its first few. A
+vector is eight int8, each a base-2 logarithm in steps of `STEP`:
 
     0-2  the residual at the three shorter half-lives: observed odds over those that the first stage expected
     3    the lift at the longest: observed odds over those of all traffic

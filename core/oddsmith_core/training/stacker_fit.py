@@ -19,21 +19,18 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from oddsmith_core.calibration.level import matching_shift
-from oddsmith_core.data.feature_keys import CROSS, groups_of
 from oddsmith_core.data.groups import slot_table
 from oddsmith_core.data.logits import sigmoid
 from oddsmith_core.features.pairs import Pairs
 from oddsmith_core.kernels.jit import kernel
-from oddsmith_core.kernels.ragged import Ragged
 from oddsmith_core.model.stacker import Stacker
 from oddsmith_core.sketch.count_features import RESIDUALS, STATISTICS, STEP, statistics_by_group
 from oddsmith_core.training.boosting import boost, inputs_for
+from oddsmith_core.training.group_selection import select_groups
 from oddsmith_core.training.tuning import FOLDS, LAGS_PER_PERIOD, Tuning
 from oddsmith_core.training.window import WindowRows
 
 _SAMPLED_ROWS, _HESSIAN_ROWS = 4000, 8000
-_MOST_CANDIDATES = 128
-_FEWEST_GROUPS, _INFORMATION_PER_GROUP = 2, 150.0
 _USUAL_PRECISION, _TIGHTEST_USUAL, _SLOPE_PRECISION = 100.0, 10_000.0, 25.0
 _UNITS = np.repeat(np.array([STEP * 0.7, STEP / 4], np.float32), RESIDUALS)
 """Residuals are taken in natural logarithms, and the times seen in logarithms to the base 16."""
@@ -93,11 +90,9 @@ def fit_stacker(
     joined = int(min(_PERIODS * LAGS_PER_PERIOD * lag / (span + 1e-9), _PERIODS)) + 1
     targets = _Targets(positive, weights, periods, periods // joined, _lasting(levels, joined / _PERIODS))
     pairs = Pairs(basis.pairs)
-    groups = _choose_groups(
-        rows.keys, rows.count_features, pairs, *targets.derivatives(log_odds), tuning.stacker_groups
-    )
-    statistics = _statistics(rows.keys, rows.count_features, groups)
-    stacker, scores = _fit_curves(statistics, log_odds, targets, unit, groups)
+    groups, logged = select_groups(rows, pairs, *targets.derivatives(log_odds), tuning)
+    statistics = statistics_by_group(rows.keys, rows.count_features, slot_table(groups), len(groups))
+    stacker, scores = _fit_curves(statistics.reshape(len(rows), -1), log_odds, targets, unit, groups)
     if tuning.most_trees and np.abs(targets.derivatives(scores)[0]).sum() > _LEAST_FOR_TREES:
         inputs = inputs_for(rows, sigmoid(log_odds), weights, basis.strengths, basis.cycles)
         matrix = inputs.matrix(statistics, log_odds, scores, rows.keys, rows.times)
@@ -108,7 +103,7 @@ def fit_stacker(
         if added.any() and (share := _lasting_share(added, scores, targets)):
             stacker = replace(stacker, forest=replace(forest, steps=forest.steps * np.float32(share)))
             scores = scores + share * added
-    return replace(stacker if stacker.serves else Stacker(unit), pairs=pairs), scores
+    return replace(stacker if stacker.serves else Stacker(unit), pairs=pairs, logged=logged), scores
 
 
 def _lasting(levels: np.ndarray, reach: float) -> np.ndarray:
@@ -171,41 +166,6 @@ def _fit_curves(
     intercept = -float(means @ fitted)
     stacker = Stacker(unit, slope, intercept, tuple(groups), knots.reshape(shape), heights.reshape(shape))
     return stacker, scores
-
-
-def _statistics(features: Ragged, count_features: Ragged, groups: list[int]) -> np.ndarray:
-    return statistics_by_group(features, count_features, slot_table(groups), len(groups)).reshape(
-        len(features), -1
-    )
-
-
-def _choose_groups(
-    features: Ragged,
-    count_features: Ragged,
-    pairs: Pairs,
-    residuals: np.ndarray,
-    hessians: np.ndarray,
-    most: int,
-) -> list[int]:
-    """Of the groups that many events have, those whose statistics do best in a score test."""
-    sample = features[np.arange(0, len(features), len(features) // 256 + 1)]
-    present, counts = np.unique(groups_of(sample.values), return_counts=True)
-    commonest = np.argsort(-counts, kind="stable")[:_MOST_CANDIDATES]
-    groups = present[commonest[counts[commonest] >= len(sample) / 20]].tolist()
-    # The rows may have a pair that is counted no longer.
-    groups = [group for group in groups if group & 3 != CROSS or group in pairs.sides]
-    most = min(most, _FEWEST_GROUPS + int(np.abs(residuals).sum() / 2 / _INFORMATION_PER_GROUP))
-    if len(groups) > most:
-        newest = slice(-3 * _SAMPLED_ROWS, None)
-        statistics = _statistics(features[newest], count_features[newest], groups)[:, STATISTICS:].astype(
-            np.float32
-        )
-        statistics -= hessians[newest] @ statistics / (hessians[newest].sum() + 1e-9)
-        gains = (residuals[newest] @ statistics) ** 2 / (hessians[newest] @ statistics**2 + 1)
-        groups = [
-            groups[i] for i in np.argsort(-gains.reshape(-1, STATISTICS).sum(axis=1), kind="stable")[:most]
-        ]
-    return sorted(groups)
 
 
 @kernel

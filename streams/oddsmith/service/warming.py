@@ -14,6 +14,7 @@ from oddsmith.settings import Settings
 from oddsmith_core import wire
 from oddsmith_core.batches import CountUpdates, Observations, Sightings, Watermark
 from oddsmith_core.data.config import Config, Schema
+from oddsmith_core.data.groups import slot_table, to_the_front
 from oddsmith_core.joining.archive import MemoryArchive
 from oddsmith_core.joining.joiner import Joiner
 from oddsmith_core.joining.watermark import PartitionClock
@@ -47,7 +48,7 @@ def warm_up(settings: Settings, compiled: Callable[[], None] = lambda: None) -> 
     """`compiled` is called for each kernel that was not in the cache."""
     with event.install_listener("numba:compile", _Compilations(compiled)):
         _play_sample_events(settings)
-        _run_trees_and_pairs()
+        _run_kernels_of_large_windows()
 
 
 def _play_sample_events(settings: Settings) -> None:
@@ -102,17 +103,16 @@ def _play_sample_events(settings: Settings) -> None:
         replay.counts.apply(piece)
 
 
-def _run_trees_and_pairs() -> None:
-    """The learner turns to these only in a larger window."""
+def _run_kernels_of_large_windows() -> None:
     numbers, ones, inputs = np.arange(_EVENTS), np.ones(_EVENTS, np.float32), TreeInputs()
     features = Ragged(np.arange(_EVENTS + 1), (numbers % 100).astype(np.uint64))
     repeating_pairs(features, np.ones((_EVENTS, 2)), (), 1)
     scores, statistics = numbers.astype(np.float32), np.zeros((_EVENTS, 1, STATISTICS), np.int8)
-    events = statistics, scores, scores, features, numbers.astype(np.float64)
-    forest, _ = boost(
-        inputs, inputs.matrix(*events), ones, ones, ones, numbers % 2, 1, np.random.default_rng(0)
-    )
-    forest.terms(*events)
+    matrix = inputs.matrix(statistics, scores, scores, features, numbers.astype(np.float64))
+    forest, _ = boost(inputs, matrix, ones, ones, ones, numbers % 2, 1, np.random.default_rng(0))
+    forest.scores(matrix)
+    forest.terms(matrix, 1)
+    to_the_front(features, slot_table([]))
 
 
 if __name__ == "__main__":
