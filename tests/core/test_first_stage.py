@@ -29,6 +29,17 @@ def test_events_that_lack_a_field_have_the_mean_probability_that_they_have_with_
     assert without.mean() == pytest.approx(bench.score(stream, stale).probabilities.mean(), rel=0.04)
 
 
+@pytest.mark.parametrize("base", [-3, 3])
+def test_a_new_value_starts_at_the_mean_probability_of_the_known_ones(base):
+    """Their mean log-odds would give the rarer class a fifth too little."""
+    campaign = np.arange(100_000) % 50
+    stream = stream_of({"campaign": names(campaign)}, np.linspace(-1.3, 1.3, 50)[campaign] + base)
+    bench = Bench().add(stream)
+    bench.retrain()
+    new = bench.score(stream_of({"campaign": ["new"]}, np.zeros(1)), stale=True).probabilities[0]
+    assert logit(new) == pytest.approx(logit(stream.truth.mean()), abs=0.07)
+
+
 @pytest.mark.parametrize(("rows", "window"), [(4000, None), (30_000, None), (30_000, 5000)])
 def test_about_95_in_100_true_log_odds_are_within_twice_the_uncertainty(rows, window):
     """Sites and ads have long tails, so some are well known and some are new."""

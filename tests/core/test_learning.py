@@ -47,7 +47,7 @@ def test_unknown_and_missing_values_are_scored_as_ordinary():
     at_once.retrain()
     _, replay = replayed(stream)
     for scored in (at_once.score(odd), play(replay, replace(odd, times=odd.times + 20_000))):
-        assert logit(scored.probabilities[0]) == pytest.approx(-3, abs=0.4)
+        assert logit(scored.probabilities[0]) == pytest.approx(logit(stream.truth.mean()), abs=0.3)
 
 
 def test_cutting_the_rows_up_differently_changes_no_score():
