@@ -18,6 +18,8 @@ NO_LABEL = -1
 """On an event: it carries no label. On a label or an example: the label is withdrawn."""
 REPETITIVE = {"repetitive": True}
 """The metadata of a field in whose arrays the same 8 bytes often recur, so that `wire` stores them once."""
+ZEROS_IMPLIED = {"zeros_implied": True}
+"""That of a column which its batch fills with zeros where it is not given, so that `wire` may omit it."""
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,7 @@ class Labels(Reported):
     times: np.ndarray
     labels: np.ndarray
     audited: np.ndarray
-    reporters: np.ndarray = field(default_factory=_nobody)
+    reporters: np.ndarray = field(default_factory=_nobody, metadata=ZEROS_IMPLIED)
 
 
 @dataclass(frozen=True)
@@ -102,7 +104,7 @@ class Sightings(Reported):
     labels: np.ndarray
     audited: np.ndarray
     evidence: Ragged = field(metadata=REPETITIVE)
-    reporters: np.ndarray = field(default_factory=_nobody)
+    reporters: np.ndarray = field(default_factory=_nobody, metadata=ZEROS_IMPLIED)
 
 
 @dataclass(frozen=True)
@@ -169,7 +171,7 @@ class Examples(Reported):
     """When the label came. NaN where silence stands for it, and in the records of release 0.2.0."""
     waiting: np.ndarray = field(default_factory=lambda: np.empty(0, np.bool_))
     """A *preview*: the event still waits, and a later example with its id and time takes this one's place."""
-    reporters: np.ndarray = field(default_factory=_nobody)
+    reporters: np.ndarray = field(default_factory=_nobody, metadata=ZEROS_IMPLIED)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -16,6 +16,7 @@ An array of a repetitive field may be dictionary-coded: a dictionary of 8-byte w
 
 import math
 import struct
+from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from functools import cache
 from types import NoneType
@@ -26,7 +27,7 @@ import msgspec
 import numpy as np
 import orjson
 
-from oddsmith_core.batches import REPETITIVE, Batch, Reported
+from oddsmith_core.batches import REPETITIVE, ZEROS_IMPLIED, Batch
 from oddsmith_core.kernels.jit import kernel
 from oddsmith_core.kernels.mixing import GOLDEN
 from oddsmith_core.kernels.ragged import Ragged
@@ -129,9 +130,11 @@ class _Body:
             return self._coded(value) if repetitive and value.nbytes in _CODED_BYTES else self._array(value)
         if own := _fields(value.__class__):
             return {
-                _STORED_NAMES.get(name, name): self.outline(getattr(value, name), repetitive or own[name])
+                _STORED_NAMES.get(name, name): self.outline(
+                    getattr(value, name), repetitive or own[name] == REPETITIVE
+                )
                 for name in own
-                if name != "reporters" or not isinstance(value, Reported) or vars(value)[name].any()
+                if own[name] != ZEROS_IMPLIED or getattr(value, name).any()
             }
         if isinstance(value, np.generic):
             return self.outline(value.item())
@@ -187,10 +190,10 @@ def _dictionary_of(words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 @cache
-def _fields(cls: Any) -> dict[str, bool]:
-    """By name, whether each is repetitive."""
+def _fields(cls: Any) -> dict[str, Mapping[str, Any]]:
+    """Each one's metadata, by its name."""
     own = fields(cls) if is_dataclass(cls) else ()
-    return {field.name: field.metadata == REPETITIVE for field in own if field.init}
+    return {field.name: field.metadata for field in own if field.init}
 
 
 def _plain(node: Any, body: np.ndarray) -> Any:

@@ -50,13 +50,13 @@ class Variances:
             raise ValueError("its variances do not fit their groups")
 
 
+@dataclass(frozen=True, eq=False)
 class FirstStage:
-    """`weights` have the shape (outputs, keys), or in training a further axis of lanes."""
-
-    def __init__(
-        self, expansion: Expansion, table: KeyTable, weights: np.ndarray, averages: AverageEffects
-    ) -> None:
-        self.expansion, self.table, self.weights, self.averages = expansion, table, weights, averages
+    expansion: Expansion
+    table: KeyTable
+    weights: np.ndarray
+    """Of the shape (outputs, keys), or in training with a further axis of lanes."""
+    averages: AverageEffects = field(default_factory=AverageEffects)
 
     def sums(self, features: Ragged, times: np.ndarray) -> np.ndarray:
         """Of the shape (outputs, events), and lanes if the weights have them."""

@@ -104,7 +104,10 @@ def design_of(
     parts = expansion.parts(keys, times)
     if context.outputs > 1 or not context.tuning.period_intercepts:
         return Design(parts, len(keys), admit), Periods(labels[:0], 0)
-    rarer, ordered = np.bincount(labels.clip(0), minlength=2).min(), np.sort(times[:: len(times) // 10_000 + 1])
+    rarer, ordered = (
+        np.bincount(labels.clip(0), minlength=2).min(),
+        np.sort(times[:: len(times) // 10_000 + 1]),
+    )
     followed = (ordered[-1] - ordered[0]) / (LAGS_PER_PERIOD * lag) if lag else np.inf
     count = int(min(rarer // _LABELS_PER_PERIOD, followed, _MOST_PERIODS - 1)) + 1
     table = KeyTable()

@@ -14,7 +14,6 @@ from oddsmith_core.calibration.level import matching_shift
 from oddsmith_core.calibration.normalizer import Normalizer, probabilities_of
 from oddsmith_core.calibration.quantiles import Calibration
 from oddsmith_core.calibration.selection_bias import fair_probabilities
-from oddsmith_core.data.feature_keys import WORD, kinds_of
 from oddsmith_core.data.logits import has_two_classes, log_losses, logit
 from oddsmith_core.data.metrics import entropy, losses
 from oddsmith_core.features.changes import ChangePoints
@@ -22,9 +21,9 @@ from oddsmith_core.features.pairs import Pairs
 from oddsmith_core.model.model import Model
 from oddsmith_core.model.stacker import Stacker
 from oddsmith_core.training import tracking
-from oddsmith_core.training.delays import now_of
+from oddsmith_core.training.delays import lag_of
 from oddsmith_core.training.stacker_fit import StackerContext, fit_stacker, periods_of
-from oddsmith_core.training.state import State, SweepHistory
+from oddsmith_core.training.state import State
 from oddsmith_core.training.tuning import FOLDS, Tuning
 from oddsmith_core.training.window import WindowRows
 
@@ -32,8 +31,8 @@ _FEWEST_ROWS, _FEWEST_STACKED = 20, 200
 _LEAST_GAIN = 6.0
 """Nats: a margin for the level and the normalizer, which are fitted to the very examples that judge them."""
 _FLAT = 1e-3
+_MOST_SCORES = 2_000_000
 _LAGS, _SETTLING_LAGS = 10, 3
-_SURVEYED = 200
 
 
 class HeldOut(NamedTuple):
@@ -54,8 +53,7 @@ def fair_rows(rows: WindowRows, weights: np.ndarray) -> np.ndarray:
 
     Users report messages. Elsewhere, a stretch of unlikely labels is rather a jump of the base rate.
     """
-    kinds = kinds_of(rows.keys[rows.spaced(_SURVEYED)].values)
-    if 2 * np.count_nonzero(kinds == WORD) <= len(kinds):
+    if not rows.are_texts:
         return np.ones(len(rows), np.bool_)
     order, fair = rows.in_time_order(weights > 0), np.ones(len(rows), np.bool_)
     right = rows.labels == rows.served["choice"]
@@ -70,19 +68,20 @@ def held_out_of(
     state: State,
     served: bool,
     counted: bool,
+    most: int,
     tuning: Tuning,
     random: np.random.Generator,
 ) -> tuple[HeldOut, np.ndarray]:
-    """A sample of the rows that have a weight, and its indices. `by_fold` are the folds' log-odds.
+    """About `most` of the rows that have a weight, and their indices. `by_fold` are the folds' log-odds.
 
     `served` and `counted` say whether the scores that were served, and the count features, may be used.
     """
     usable, outputs = rows.in_time_order(weights > 0), by_fold.shape[1]
     times = rows.times[usable]
     # The rows must span several label lags, or an effect that ends before its labels come would look useful.
-    least = len(times) - times.searchsorted(times[-1] - _LAGS * (now_of(rows) - times[-1]))
+    least = len(times) - times.searchsorted(times[-1] - _LAGS * lag_of(rows, weights))
     misses = -np.expm1(-log_losses(by_fold[usable], rows.labels[usable]))
-    capacity = min(tuning.stacker_rows, 20 * tuning.stacker_rows // outputs)
+    capacity = min(most, _MOST_SCORES // outputs)
     chosen, sampling_weights = _subsample(misses, capacity, int(least), random)
     # At first the counts hold mostly the quicker class's labels, and are unlike those that serve later.
     counted &= times[-1] - state.since >= _SETTLING_LAGS * (rows.times.max() - times[-1])
@@ -92,11 +91,10 @@ def held_out_of(
     if served and outputs == 1:
         # What was served before the model knew of a change point is unlike what it serves now.
         current = ChangePoints(state.changes).of(own.keys, own.times).lengths == 0
-        current &= _served_by_mature_model(own, state.history, tuning)
+        current &= state.history.had(own.served["model"], tuning.mature_share)
+        current &= ~np.isnan(own.served["expected"])
         log_odds[current, 0] = logit(own.served["expected"][current])
-    stackable = (
-        counted & (own.count_features.lengths > 1) & (state.history.sweeps_of(own.served["model"]) >= 0)
-    )
+    stackable = counted & (own.count_features.lengths > 1) & state.history.had(own.served["model"])
     events = own.sampling_weights * sampling_weights
     return HeldOut(own, log_odds, weights[chosen] * sampling_weights, events, stackable), chosen
 
@@ -158,15 +156,6 @@ def fit_later_stages(
 
 def enough_to_calibrate(labels: np.ndarray) -> bool:
     return has_two_classes(labels, _FEWEST_ROWS)
-
-
-def _served_by_mature_model(rows: WindowRows, history: SweepHistory, tuning: Tuning) -> np.ndarray:
-    sweeps, known = history.sweeps_of(rows.served["model"]), np.array(history.known)
-    return (
-        (sweeps >= 0)
-        & (known >= tuning.mature_share * known[-1])[sweeps]
-        & ~np.isnan(rows.served["expected"])
-    )
 
 
 def _flat(calibration: Calibration, log_odds: float) -> Calibration:

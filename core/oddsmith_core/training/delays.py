@@ -59,6 +59,11 @@ def now_of(rows: WindowRows) -> float:
     return max(clock_of(rows), float(rows.times.max()))
 
 
+def lag_of(rows: WindowRows, weights: np.ndarray) -> float:
+    """How old the newest event is that can be learned from."""
+    return now_of(rows) - float(rows.times[weights > 0].max())
+
+
 def silent(rows: WindowRows) -> np.ndarray:
     """Which rows wait, and could yet turn out positive."""
     return rows.waiting & (rows.labels == 0)
@@ -115,8 +120,6 @@ class Censoring:
     keys: np.ndarray = field(default_factory=lambda: np.empty(0, np.uint64))
     frailties: np.ndarray = field(default_factory=lambda: np.empty((0, 2)))
     """For each key of those groups: the mean of its factor on the hazard, and its relative variance."""
-    unknown: float = 0.0
-    """The relative variance for any other key."""
 
     def arrived(self, rows: WindowRows, indices: np.ndarray, clock: float) -> np.ndarray:
         """For these rows: the chance that a label would have come by now, if one is coming."""
@@ -183,10 +186,12 @@ class Censoring:
         keys = np.concatenate([self.keys[:0], *(tables[i].keys for i in chosen)])
         keys, firsts = np.unique(keys, return_index=True)
         found = np.concatenate([self.frailties[:0], *frailties])[firsts]
-        return Censoring(edges, hazards, tuple(tried[i] for i in chosen), keys, found, em.prior_variance)
+        return Censoring(edges, hazards, tuple(tried[i] for i in chosen), keys, found)
 
     def _frailties_of(self, keys: np.ndarray) -> np.ndarray:
-        return np.vstack([self.frailties, [1.0, self.unknown]])[KeyTable.of(self.keys).find(keys)]
+        """A new key is as unsure as the least known one."""
+        unknown = 1.0, self.frailties[:, 1].max(initial=0.0)
+        return np.vstack([self.frailties, unknown])[KeyTable.of(self.keys).find(keys)]
 
 
 def _values(groups: Sequence[int], features: Ragged) -> list[np.ndarray]:
@@ -249,8 +254,6 @@ class _Em:
         self._within = spans - edges[self._bins]
         self._at_risk = sampling_weights.copy()
         """How many events that get a label in the end each row stands for."""
-        self.prior_variance = 0.0
-        """Of the frailties that were fitted last."""
 
     def expect(self, arrived: np.ndarray | np.float64) -> None:
         silent, chances = slice(self._labelled, None), self._chances
@@ -307,7 +310,6 @@ class _Em:
             for shape in _SHAPES
         ]
         shape = _SHAPES[np.argmax(evidence)]
-        self.prior_variance = float(1 / shape)
         return max(evidence), np.column_stack([(shape + events) / (shape + expected), 1 / (shape + events)])
 
 

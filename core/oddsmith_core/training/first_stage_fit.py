@@ -6,7 +6,7 @@ predecessor, so no fold has ever seen its held-out labels. An `update` fits a fe
 fit's posterior.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,9 +18,9 @@ from oddsmith_core.kernels.lanes import LANES, aligned_zeros, load, smaller, sto
 from oddsmith_core.kernels.ragged import Ragged
 from oddsmith_core.maxent.design_matrix import Design, Groups
 from oddsmith_core.maxent.solver import Solver
-from oddsmith_core.model.first_stage import AverageEffects, FirstStage
+from oddsmith_core.model.first_stage import FirstStage
 from oddsmith_core.training.admission import Admission, FitContext, design_of
-from oddsmith_core.training.delays import now_of
+from oddsmith_core.training.delays import lag_of
 from oddsmith_core.training.memory import Memory
 from oddsmith_core.training.priors import Priors, out_of_fold_derivatives, word_factors
 from oddsmith_core.training.tuning import FOLDS
@@ -30,7 +30,7 @@ CONTENDER_LANES = (0, 1 + FOLDS, 2 + FOLDS)
 """The lanes of the model that serves and of its two challengers. Lanes 1 to `FOLDS` are the folds."""
 _STRONGEST = 256
 _MOST_PASSES = 5
-_GAIN_PER_PARAMETER = X("dof", 0.05)
+_GAIN_PER_PARAMETER = 0.05
 """Nats. Chance alone costs half a nat for each."""
 _LARGEST_SQUARE = 2.0
 """Of a weight, beyond which the second order says little."""
@@ -91,12 +91,12 @@ def sweep(
     keys, present = rows.keys, rows.labels >= 0
     if not present.all():
         keys = Ragged.from_lengths(keys.lengths * present, keys[present].values)
-    lag = now_of(rows) - rows.times[contenders[0] > 0].max()
+    lag = lag_of(rows, contenders[0])
     design, periods = design_of(context, expansion, keys, rows.times, rows.labels, lag, admission)
     own, places = slice(len(design.keys) - periods.count), remembered.find(design.keys)
 
     tails = periods.factors(rows.labels, contenders[0])
-    if 2 * design.counts[design.groups.is_word[design.groups.members] > 0].sum() > design.counts.sum():
+    if rows.are_texts:
         # A burst of messages is explained by their words, which must learn from it.
         tails[:] = 1
     lanes = _LaneModels(context, design, expansion, rows, contenders, tails)
@@ -124,8 +124,7 @@ def sweep(
     in_memory = _remembered(memory, others, priors, context.outputs)
     weights, precisions, hessians = map(np.hstack, zip(in_window, in_memory, strict=True))
     table = KeyTable.of(np.append(design.keys[own], memory.keys[others]))
-    first_stage = FirstStage(expansion, table, weights, AverageEffects())
-    posterior = Posterior(first_stage, precisions, hessians, admission.recurring)
+    posterior = Posterior(FirstStage(expansion, table, weights), precisions, hessians, admission.recurring)
 
     if context.tuning.memory and leaving.any():
         lane, named = np.zeros(len(rows), np.uint8), slice(1, own.stop)
@@ -139,9 +138,7 @@ def sweep(
     strengths = dict(
         zip(design.groups.distinct[strongest].tolist(), derivatives[2, strongest].tolist(), strict=True)
     )
-    lane_models = FirstStage(
-        expansion, KeyTable.of(design.keys[own]), np.ascontiguousarray(fitted[:, own]), AverageEffects()
-    )
+    lane_models = FirstStage(expansion, KeyTable.of(design.keys[own]), np.ascontiguousarray(fitted[:, own]))
     return SweepResult(posterior, lane_models, scores, priors, strengths, memory)
 
 
@@ -270,7 +267,7 @@ def update(
     means[:, places] += moves[..., 0]
     all_hessians[:, places] += hessians
     all_priors[:, places[new]] = own_precisions[:, new]
-    first = FirstStage(first.expansion, first.table.plus(design.keys[new]), means, first.averages)
+    first = replace(first, table=first.table.plus(design.keys[new]), weights=means)
     return Posterior(first, all_priors, all_hessians, before.recurring), scores
 
 

@@ -78,35 +78,28 @@ class Learner:
         context, known = self._context(number), state.remembered + len(window.rows)
         state, sample = self._sample(state, last, live, window)
         rows, weights, fair, leaving, scale, audits, immature = sample
-        state, swept, newest = self._sweep_first_stage(state, last.sweep if last else None, sample, context)
+        previous = last.sweep if last else None
+        state, swept, newest = self._sweep_first_stage(state, previous, sample, known, context)
         remembered = state.remembered + int(np.count_nonzero(leaving & (weights > 0)))
         state = replace(state, remembered=remembered, history=state.history.plus(number, known))
 
         # Earlier models did not correct for biased labels, so their served scores cannot calibrate this one.
         # And counts of the mistakes that users report say more about the last model than about the traffic.
-        scores, first, counted = (
-            swept.scores,
-            swept.posterior.first_stage,
-            not (audits.biased or self.reports.current),
-        )
+        served, counted = not audits.biased, not (audits.biased or self.reports.current)
+        scores, first, tuning = swept.scores, swept.posterior.first_stage, self.tuning
+        stacker = live.model.stacker if live else None
+        most = tuning.tree_rows if stacker and len(stacker.forest.steps) else tuning.stacker_rows
         held_out, chosen = cross_fitting.held_out_of(
-            rows,
-            weights * fair,
-            scores.held_out,
-            state,
-            not audits.biased,
-            counted,
-            self.tuning,
-            context.random,
+            rows, weights * fair, scores.held_out, state, served, counted, most, tuning, context.random
         )
         basis = StackerContext(state.strengths, first.expansion.cycles, state.pairs, now_of(rows))
         model, figures = cross_fitting.fit_later_stages(
-            self._model_of(first, scale), held_out, basis, self.tuning, context.random
+            self._model_of(first, scale), held_out, basis, tuning, context.random
         )
         averages, importance = field_effects(
             rows, weights * fair, swept.lane_models, model.stacker, context.random
         )
-        first = FirstStage(first.expansion, first.table, first.weights, averages)
+        first = replace(first, averages=averages)
 
         tracked, recent = np.full(len(rows), np.nan, np.float32), slice(chosen.min(), None)
         predictor = Predictor(model, first)
@@ -153,9 +146,7 @@ class Learner:
             len(last.labels),
         )
         first = last.posterior.first_stage
-        first = FirstStage(
-            first.expansion.with_changes(state.changes), first.table, first.weights, first.averages
-        )
+        first = replace(first, expansion=first.expansion.with_changes(state.changes))
         state, delay_weights = self._with_delays(state, rows, first, last.level.shift, sweep=False)
         whole = sweep.scale.weights(rows) * self.reports.factors
         weights, fair, recent = (
@@ -209,11 +200,11 @@ class Learner:
         return replace(state, left=left), _Sample(rows, weights, fair, leaving, scale, audits, immature)
 
     def _sweep_first_stage(
-        self, state: State, last: LastSweep | None, sample: _Sample, context: FitContext
+        self, state: State, last: LastSweep | None, sample: _Sample, known: int, context: FitContext
     ) -> tuple[State, SweepResult, np.ndarray]:
         """Choose the decay and the crosses, and fit. Also returns the decay's weight for the newest row."""
         (rows, weights, fair, leaving, _, audits, _), tuning = sample, self.tuning
-        known, now = state.remembered + len(rows), float(rows.times.max())
+        now = float(rows.times.max())
         warm = last.lane_models if last and _WARM_GROWTH * state.known >= known else None
         decay = state.decay if state.decay.biased == audits.biased else Decay(biased=audits.biased)
         if last and warm and tuning.decay:

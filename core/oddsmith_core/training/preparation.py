@@ -40,7 +40,7 @@ def expansion_of(state: State, rows: WindowRows, config: Config, tuning: Tuning)
         present = {*np.unique(groups_of(sample.values)).tolist(), *(cycle.group for cycle in cycles)}
         crosses += named_crosses(config.crosses, present)
     splines = Splines.fit(sample) if tuning.splines else Splines()
-    return Expansion([*dict.fromkeys(crosses)], splines, len(cycles)).with_changes(state.changes)
+    return Expansion([*dict.fromkeys(crosses)], splines, len(cycles), [*dict.fromkeys(state.changes)])
 
 
 def search_crosses(

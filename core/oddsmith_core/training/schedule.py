@@ -9,6 +9,7 @@ from oddsmith_core.training.surprise import Surprise
 from oddsmith_core.training.tuning import Tuning
 
 _CHEAP_CLASSES = 6
+_FEWEST_POSITIVES = 50
 _ROWS_PER_NAT, _MOST_NATS = 25_000, 8.0
 """A retrain costs more in a large window, so it takes more of a surprise."""
 
@@ -48,13 +49,23 @@ class Situation:
     """How far the level has moved since the last sweep."""
     immature: float = 0.0
     """The share of the last sweep's rows whose labels were likely to be on their way."""
+    positives: int = 0
+    """Waiting events that have got a label since the last retrain."""
+    positive_share: float = 1.0
+    """Of the last sweep's rows."""
+
+    @property
+    def news(self) -> int:
+        """Positives also tell of the waiting events that got none, which matters if they come in batches."""
+        enough = self.positives >= _FEWEST_POSITIVES
+        return max(self.fresh, int(self.positives / self.positive_share) * enough)
 
 
 def next_retrain(
     now: Situation, surprise: Callable[[], Surprise], gap: float, patience: float, tuning: Tuning
 ) -> Retrain | None:
     """`gap` is the shortest time between retrains, and after `patience` any change is worth one."""
-    if not now.fresh:
+    if not now.news:
         return None
     # Retrains of a small window are cheap and have much to learn, so they come at smaller shares.
     (least, most), size = (
@@ -62,7 +73,7 @@ def next_retrain(
         now.rows * max(now.classes / _CHEAP_CLASSES, 1) / tuning.small_window,
     )
     small, fewest = size <= 1, max(tuning.fewest_for_update, now.classes)
-    if now.overfull and now.fresh >= tuning.update_shares[1] * now.rows:
+    if now.overfull and now.news >= tuning.update_shares[1] * now.rows:
         return Retrain(True, "The window is full.")
     if now.drift > tuning.large_drift:
         most = tuning.drifted_share
@@ -80,15 +91,15 @@ def next_retrain(
         return None
     found = surprise()
     if now.waited >= gap:
-        if now.fresh >= least * now.rows:
+        if now.news >= least * now.rows:
             return Retrain(sweep or small, "Enough of the window is new.", found.change)
-        if now.swept and not small and now.fresh >= max(update_share * now.rows, fewest):
+        if now.swept and not small and now.news >= max(update_share * now.rows, fewest):
             return Retrain(sweep, "Enough of the window is new.", found.change)
         if now.waited >= patience and math.isfinite(patience):
             return Retrain(True, "Some of the window has been new for long.", found.change)
     if found.nats > now.threshold * (tuning.surprise_nats + min(now.rows / _ROWS_PER_NAT, _MOST_NATS)):
         return Retrain(sweep or small, "New labels were a surprise.", found.change, surprised=True)
-    if now.fresh >= now.follow_up:
+    if now.news >= now.follow_up:
         return Retrain(sweep or small, "More labels have come since a surprise.", follows=True)
     return None
 

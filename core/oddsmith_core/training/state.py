@@ -31,9 +31,10 @@ class SweepHistory:
             (*self.numbers[:1], *self.numbers[kept], number), (*self.known[:1], *self.known[kept], known)
         )
 
-    def sweeps_of(self, models: np.ndarray) -> np.ndarray:
-        """The place of each model's sweep, or -1 for one from before the first."""
-        return np.searchsorted(self.numbers, models, "right") - 1
+    def had(self, models: np.ndarray, share: float = 0.0) -> np.ndarray:
+        """Whether each model is of one of these sweeps, and knew that `share` of what the last one did."""
+        mature = np.array(self.known) >= share * max(self.known[-1:], default=0)
+        return np.append(False, mature)[np.searchsorted(self.numbers, models, "right")]
 
 
 @dataclass(frozen=True)

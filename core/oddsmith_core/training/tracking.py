@@ -37,6 +37,6 @@ def calibrated(
 ) -> np.ndarray:
     """The log-odds that the later stages make of the first's. NaN where they read counts of another kind."""
     found = predictor.after_first_stage(log_odds, rows.keys, rows.times, rows.count_features)
-    foreign = (rows.count_features.lengths > 0) & (history.sweeps_of(rows.served["model"]) < 0)
+    foreign = (rows.count_features.lengths > 0) & ~history.had(rows.served["model"])
     informed = found.prediction.scores[:, 0] != log_odds[:, 0]
     return np.where(foreign & informed, np.nan, logit(found.probabilities)).astype(np.float32)

@@ -25,7 +25,6 @@ from oddsmith_core.training.weighting import delay_weights, describe_delays
 from oddsmith_core.training.window import Window
 
 _SURPRISE_KEYS = 400_000
-_FEWEST_POSITIVES = 50
 _REPORTS_FOR_RETRAIN = 5
 """The total weight of new reports that starts a retrain. One user's reports weigh far less."""
 _BURSTING = 2.0
@@ -177,17 +176,13 @@ class Trainer:
 
     def _plan(self, now: float, patience: float) -> Retrain | None:
         fit, window, waited = self._fit, self.window, now - self._last_time
-        fresh = self._fresh
-        if fit and self._positives >= _FEWEST_POSITIVES:
-            # Positives also tell of the waiting events that got none, which matters if they come in batches.
-            fresh = max(fresh, int(self._positives / fit.sweep.positive_share))
 
         def planned(rows: int) -> Retrain | None:
             swept, revised = (len(fit.sweep.weights), window.revised - fit.sweep.revised) if fit else (0, 0)
             situation = Situation(
                 rows,
                 swept,
-                fresh,
+                self._fresh,
                 revised,
                 self.state.remembered > 0,
                 window.overfull,
@@ -197,6 +192,8 @@ class Trainer:
                 len(self.config.classes),
                 abs(fit.level.shift - fit.sweep.level) if fit else 0.0,
                 fit.sweep.immature if fit else 0.0,
+                self._positives if fit else 0,
+                fit.sweep.positive_share if fit else 1.0,
             )
             return next_retrain(situation, self._surprise, self.config.retrain_every, patience, self.tuning)
 

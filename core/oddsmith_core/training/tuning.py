@@ -55,6 +55,8 @@ class Tuning:
     stacker: bool = True
     stacker_groups: int = 16
     stacker_rows: int = 100_000
+    tree_rows: int = 200_000
+    """In place of `stacker_rows` while trees serve, since they go on gaining from more."""
     most_trees: int = 100
     most_pairs: int = 2
     level: bool = True

@@ -12,6 +12,7 @@ import numpy as np
 from oddsmith_core.batches import NO_LABEL, Batch, Examples
 from oddsmith_core.data.config import Config
 from oddsmith_core.data.evidence import HEADER, count_features_of, headers_of, keys_of
+from oddsmith_core.data.feature_keys import WORD, kinds_of
 from oddsmith_core.data.logits import outputs_for
 from oddsmith_core.features.mail.likeness import are_mail
 from oddsmith_core.kernels.hash_table import KeyTable
@@ -21,12 +22,13 @@ from oddsmith_core.kernels.ragged import Ragged
 from oddsmith_core.training.tuning import FOLDS
 
 _BLOCK_SHARE, _SMALLEST_BLOCK = 0.05, 4
-"""Folds take turns by blocks of time, each this share of the window. A burst then stays in one fold."""
+"""Folds take turns by blocks of time, each this share of the window. Most bursts then stay in one fold."""
 _MOST_BLOCKS = 100 * FOLDS
 _ROW_BYTES, _KEY_BYTES, _OUTPUT_BYTES = 128, 32, 160
 """What a row, each of its keys and each output take, here and during a sweep."""
 _MOST_EXAMPLES, _MOST_BYTES = 2.0, 1.3
 """Between sweeps, as multiples of the limits."""
+_SURVEYED = 200
 _QUEUED_BYTES = 4 << 20
 _RESERVED_WORDS = 1 << 26
 
@@ -55,6 +57,12 @@ class WindowRows(Batch):
     def weights(self) -> np.ndarray:
         """The event's own weight, times how many examples it stands for."""
         return self.served["weight"] * self.sampling_weights * (self.labels != NO_LABEL)
+
+    @property
+    def are_texts(self) -> bool:
+        """Whether most of the features are words."""
+        kinds = kinds_of(self.keys[self.spaced(_SURVEYED)].values)
+        return bool(2 * np.count_nonzero(kinds == WORD) > len(kinds))
 
     def spaced(self, most: int) -> np.ndarray:
         """The indices of at most so many rows, evenly spaced and ending with the newest."""
