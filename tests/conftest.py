@@ -1,5 +1,6 @@
 import logging
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -30,6 +31,9 @@ providers.is_local_module_file = lambda path: False
 # asyncio logs the errors of aiokafka's abandoned futures as they are collected. Python 3.11 parses source to
 # print a traceback, and raises a SystemError if the collection interrupted another test's `ast.parse`.
 logging.getLogger("asyncio").setLevel(logging.CRITICAL)
+
+# A shell's background jobs ignore Ctrl-C, and the commands under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 SLOWEST = ("test_install.py", "test_fuzz.py", "test_faults.py", "test_learning.py")
 

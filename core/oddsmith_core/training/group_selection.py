@@ -20,7 +20,7 @@ _CHANCE = 5.0 * STATISTICS
 _COMPLETE = 0.99
 
 
-class Selection(NamedTuple):
+class ChosenGroups(NamedTuple):
     read: list[int]
     logged: tuple[int, ...] | None
     """As `Stacker.logged`."""
@@ -28,7 +28,7 @@ class Selection(NamedTuple):
 
 def select_groups(
     rows: WindowRows, pairs: Pairs, residuals: np.ndarray, hessians: np.ndarray, tuning: Tuning
-) -> Selection:
+) -> ChosenGroups:
     """For rows in time order. A group is read only once all of them have logged it."""
     sample = rows[rows.spaced(min(_SAMPLED_ROWS, rows.affordable(50 * _SAMPLED_ROWS) + 100))]
     present, counts = np.unique(groups_of(sample.keys.values), return_counts=True)
@@ -46,7 +46,7 @@ def select_groups(
     complete = _statistics(sample, best).any(axis=2).sum(axis=0) >= _COMPLETE * having
     # A group that tells nothing alone may still help the trees, so weak ones go only if all are weak.
     affordable = np.abs(residuals).sum() / 2 / _INFORMATION_PER_GROUP * (scores.max(initial=0) > _CHANCE)
-    return Selection(sorted([*compress(best, complete)][: _FEWEST_GROUPS + int(affordable)]), logged)
+    return ChosenGroups(sorted([*compress(best, complete)][: _FEWEST_GROUPS + int(affordable)]), logged)
 
 
 def _statistics(rows: WindowRows, groups: list[int]) -> np.ndarray:
