@@ -10,7 +10,7 @@ from oddsmith_core.features.expansion import FeaturePart, SplinePart
 from oddsmith_core.features.splines import BASIS, TERM_VALUES, TERMS
 from oddsmith_core.kernels.hash_table import ABSENT, KeyTable
 from oddsmith_core.kernels.jit import inline, kernel
-from oddsmith_core.kernels.lanes import aligned_zeros, load, prefetch, store
+from oddsmith_core.kernels.lanes import aligned_zeros, load, prefetch, store, zero
 from oddsmith_core.maxent.fields import Fields
 from oddsmith_core.maxent.scgis import Matrix
 
@@ -30,13 +30,8 @@ class Numbered(NamedTuple):
     values: np.ndarray
 
     def add_products(self, weights: np.ndarray, power: int, sums: np.ndarray) -> None:
-        _dot(
-            self.starts,
-            self.numbers,
-            self.values**2 if power == 2 else self.values,
-            weights,
-            sums[self.first :],
-        )
+        values = self.values**2 if power == 2 else self.values
+        _dot(self.first, self.starts, self.numbers, values, weights, sums)
 
 
 class NumberedSplines(NamedTuple):
@@ -47,7 +42,7 @@ class NumberedSplines(NamedTuple):
     codes: np.ndarray
 
     def add_products(self, weights: np.ndarray, power: int, sums: np.ndarray) -> None:
-        _dot_splines(self.numbers, self.codes, TERM_VALUES**power, weights, sums[self.first :])
+        _dot_splines(self.first, self.numbers, self.codes, TERM_VALUES**power, weights, sums)
 
 
 def numbered(
@@ -68,8 +63,7 @@ def products(
     """
     sums = aligned_zeros((len(weights), rows, *weights.shape[2:]), np.float32)
     for part in parts:
-        for output in range(len(weights)):
-            part.add_products(weights[output], power, sums[output])
+        part.add_products(np.ascontiguousarray(weights), power, sums)
     return sums
 
 
@@ -198,29 +192,45 @@ def _place(
 
 @kernel
 def _dot(
-    starts: np.ndarray, numbers: np.ndarray, values: np.ndarray, weights: np.ndarray, scores: np.ndarray
+    first: int,
+    starts: np.ndarray,
+    numbers: np.ndarray,
+    values: np.ndarray,
+    weights: np.ndarray,
+    sums: np.ndarray,
 ) -> None:
-    width = weights.size // max(len(weights), 1)
-    for row in range(len(starts) - 1):
-        total = load(scores, row)
-        for k in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-            prefetch(weights, width * _later(numbers, k))
-            value = np.float32(numbers[k] != ABSENT) * (values[k] if len(values) else np.float32(1))
-            total = total + load(weights, max(numbers[k], 0)) * value
-        store(scores, row, total)
+    for output in range(len(weights)):
+        own, scores = weights[output], sums[output]
+        width = own.size // max(len(own), 1)
+        for row in range(len(starts) - 1):
+            total = load(scores, first + row)
+            for k in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+                prefetch(own, width * _later(numbers, k))
+                value = np.float32(numbers[k] != ABSENT) * (values[k] if len(values) else np.float32(1))
+                total = total + load(own, max(numbers[k], 0)) * value
+            store(scores, first + row, total)
 
 
 @kernel
 def _dot_splines(
-    numbers: np.ndarray, codes: np.ndarray, values: np.ndarray, weights: np.ndarray, scores: np.ndarray
+    first: int,
+    numbers: np.ndarray,
+    codes: np.ndarray,
+    values: np.ndarray,
+    weights: np.ndarray,
+    sums: np.ndarray,
 ) -> None:
-    for row in range(len(codes)):
-        total = load(scores, row)
-        for field in range(len(numbers)):
-            code = codes[row, field]
-            for term in range(TERMS.shape[1]):
-                number = numbers[field, np.uint64(TERMS[code, term])]
-                total = total + load(weights, max(number, 0)) * (
-                    np.float32(number != ABSENT) * values[code, term]
-                )
-        store(scores, row, total)
+    """A field's weights are gathered first, so that a row looks up no numbers."""
+    gathered = np.empty((numbers.size, *weights.shape[2:]), np.float32)
+    for output in range(len(weights)):
+        own, scores = weights[output], sums[output]
+        for at, number in enumerate(numbers.flat):
+            store(gathered, at, load(own, max(number, 0)) * np.float32(number != ABSENT))
+        for row in range(len(codes)):
+            total = load(scores, first + row)
+            for field in range(len(numbers)):
+                code, start, effect = codes[row, field], field * numbers.shape[1], zero(own)
+                for term in range(TERMS.shape[1]):
+                    effect = effect + load(gathered, start + TERMS[code, term]) * values[code, term]
+                total = total + effect
+            store(scores, first + row, total)

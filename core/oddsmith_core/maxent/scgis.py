@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oddsmith_core.kernels.jit import inline, kernel, unordered
-from oddsmith_core.kernels.lanes import LANES, larger, load, prefetch, store, zero
+from oddsmith_core.kernels.lanes import LANES, Like, larger, load, prefetch, read, smaller, store, write, zero
 from oddsmith_core.maxent.iterative_scaling import bounded_step
 
 LARGEST_SCORE = 30.0
@@ -38,33 +38,37 @@ class Matrix(NamedTuple):
 
 
 @inline
-def _rest(total: float, share: float) -> float:
-    return max(total - share, total * 1e-14)
+def _rest(total: Any, share: Any) -> Any:
+    return larger(total - share, total * 1e-14)
 
 
 @kernel
 def focus(
-    state: np.ndarray, totals: np.ndarray, shares: np.ndarray, members: np.ndarray, weights: np.ndarray
+    state: np.ndarray,
+    totals: np.ndarray,
+    shares: np.ndarray,
+    members: np.ndarray,
+    weights: np.ndarray,
+    like: Like,
 ) -> None:
-    """Set one of many classes against the rest. `shares` are its part of `totals`, `members` its examples."""
-    lanes = LANES if state.ndim == 2 else 1
+    """Set one of many classes against the rest. `shares` are its part of `totals`, `members` its examples.
+
+    `like` has a float64 for each model.
+    """
     for row, member in enumerate(members):
-        for lane in range(lanes):
-            at, share = row * lanes + lane, shares.flat[row * lanes + lane]
-            state.flat[at + row * lanes] = share / _rest(totals.flat[at], share)
-            state.flat[at + (row + 1) * lanes] = weights.flat[at] if member else -weights.flat[at]
+        at = row * len(like)
+        share = read(shares, at, like)
+        write(state, 2 * at, share / _rest(read(totals, at, like), share))
+        store(state, 2 * row + 1, load(weights, row) * (2 * member - 1))
 
 
 @kernel
-def release(state: np.ndarray, totals: np.ndarray, shares: np.ndarray) -> None:
+def release(state: np.ndarray, totals: np.ndarray, shares: np.ndarray, like: Like) -> None:
     """After `focus` and a sweep, bring the class's shares and the totals up to date."""
-    lanes = LANES if state.ndim == 2 else 1
-    for row in range(len(totals)):
-        for lane in range(lanes):
-            at = row * lanes + lane
-            rest = _rest(totals.flat[at], shares.flat[at])
-            shares.flat[at] = rest * min(max(state.flat[at + row * lanes], 1 / LARGEST_ODDS), LARGEST_ODDS)
-            totals.flat[at] = rest + shares.flat[at]
+    for at in range(0, totals.size, len(like)):
+        rest = _rest(read(totals, at, like), read(shares, at, like))
+        write(shares, at, rest * smaller(larger(read(state, 2 * at, like), 1 / LARGEST_ODDS), LARGEST_ODDS))
+        write(totals, at, rest + read(shares, at, like))
 
 
 @unordered

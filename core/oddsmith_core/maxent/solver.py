@@ -36,6 +36,7 @@ class Solver:
         self._scratch = dense.scratch() if dense else np.empty(0)
         self._loose = np.delete(np.arange(len(matrix.peaks)), dense.features if dense else [])
         self._labels, self._weights = labels, weights
+        self._like = (0.0,) * (LANES if weights.ndim == 2 else 1)
         # Each example's odds, and beside them its weight, negative unless it has the class being fitted.
         self._state = aligned_zeros((2 * len(labels), *weights.shape[1:]), weights.dtype)
         if scores is not None:
@@ -82,7 +83,7 @@ class Solver:
                 fields.sweep(*self._fields, order, self._scratch, *arrays)
             scgis.sweep(*self._matrix, loose, self._improved, *arrays)
             if shares is not None:
-                scgis.release(self._state, self._totals, shares)
+                scgis.release(self._state, self._totals, shares, self._like)
         return gain[0]
 
     def compare(self, output: int, lanes: np.ndarray, shares: np.ndarray) -> np.ndarray:
@@ -111,7 +112,7 @@ class Solver:
         if self._binary:
             return None
         shares = self._shares_of(output)
-        scgis.focus(self._state, self._totals, shares, self._labels == output, self._weights)
+        scgis.focus(self._state, self._totals, shares, self._labels == output, self._weights, self._like)
         return shares
 
 
