@@ -9,13 +9,14 @@ import click
 import numpy as np
 import orjson
 import psutil
+from confluent_kafka.admin import OffsetSpec
 
 from bench.library.timing import Ratio, print_head, print_row
 from bench.speed.stage import Feed, broker, cpu, retrains, run, settle
 from oddsmith import setting_types
 from oddsmith_core.data.metrics import measure
 from tests.service.clients import until
-from tests.service.workers import Service
+from tests.service.workers import Service, Worker
 
 _PARTITIONS = 4
 _BARE = "Bare loop"
@@ -87,6 +88,9 @@ def loop(rate: int, rounds: int, retrain_every: str) -> None:
             ratio, by_round = own.mean() / costs[:, 0, 0].mean(), Ratio.of(own, costs[:, 0, 0])
             loss = _log_loss(service, topic, feed.labels[: feed.sent])
             print_row(name, f"{own.mean():.1f}", f"{ratio:.2f}x", by_round, f"{loss:.4f}")
+        sizes = _internal_bytes(service, feed, worker, rate)
+        parts = ", ".join(f"{size:.0f} to `{topic}`" for topic, size in sizes.items())
+        click.echo(f"\nAn event writes {sum(sizes.values()):.0f} bytes to internal topics: {parts}.")
 
 
 @click.command()
@@ -103,6 +107,18 @@ def frameworks(events: int, rounds: int) -> None:
     print_head("Peer", "µs an event", "Over the bare loop")
     for name, own in costs.items():
         print_row(name, f"{statistics.median(own):.1f}", Ratio.of(own, costs[_BARE]))
+
+
+def _internal_bytes(service: Service, feed: Feed, worker: Worker, rate: int) -> dict[str, float]:
+    """What each event of some further traffic adds to the topics that grow with the events."""
+    topics = {name: f"{service.name}.{name}" for name in ("observations", "examples", "counts")}
+    starts = {topic: service.client.offsets(topic, OffsetSpec.latest) for topic in topics.values()}
+    feed.send(count := 20 * rate, rate)
+    settle(feed, worker)
+    return {
+        name: sum(map(len, service.client.stream(topic, starts=starts[topic]))) / count
+        for name, topic in topics.items()
+    }
 
 
 def _backlog_cost(service: Service, name: str, events: int) -> float:

@@ -67,14 +67,16 @@ class Client:
         assert producer.flush(60) == 0
         assert not any(failures)
 
-    def stream(self, topic, isolation="read_committed"):
-        """Every record that can be read now."""
+    def stream(self, topic, isolation="read_committed", starts=None):
+        """Every record that can be read now, or those from each partition's offset in `starts`."""
         unfinished = set(self.partitions(topic))
         options = {"isolation.level": isolation, "enable.partition.eof": True, "fetch.wait.max.ms": 20}
         options |= {"group.id": "tests", "enable.auto.commit": False, "fetch.queue.backoff.ms": 10}
         consumer, deadline = Consumer(self.options | options), time.monotonic() + 600
         try:
-            consumer.assign([TopicPartition(topic, partition, -2) for partition in unfinished])
+            consumer.assign(
+                [TopicPartition(topic, each, starts[each] if starts else -2) for each in unfinished]
+            )
             while unfinished:
                 assert time.monotonic() < deadline
                 for message in consumer.consume(1000, 0.05):
