@@ -125,21 +125,33 @@ def test_logging_fewer_groups_changes_no_score_and_a_few_batches_log_all():
         replace(every, logged=(group("ad"),))
 
 
-def test_a_group_that_surveys_show_to_matter_is_logged_first_and_read_once_all_rows_have_it():
-    random, tuning = np.random.default_rng(0), Tuning(stacker_rows=16_000, stacker_groups=2)
+def selected(numbers, positive, lengths):
+    """The best two of four fields, from 8,000 rows that have logged so many vectors each."""
     keys = keys_for(**{name: np.zeros(8000) for name in ("user", "ad", "slot", "site")})
+    words = words_of(numbers).values[(np.arange(5) < lengths[:, None]).ravel()]
+    rows = replace(
+        rows_of(np.zeros(8000), positive, keys), count_features=Ragged.from_lengths(lengths, words)
+    )
+    tuning = Tuning(stacker_rows=16_000, stacker_groups=2)
+    return select_groups(rows, Pairs(), positive - 0.5, np.full(8000, 0.25), tuning)
+
+
+def test_a_group_that_surveys_show_to_matter_is_logged_first_and_read_once_all_rows_have_it():
+    random = np.random.default_rng(0)
     numbers = random.normal(0, 15, (8000, 5, STATISTICS)).round()
-    positive = random.random(8000) < expit(numbers[:, [1, 4], RESIDUAL].sum(axis=1) / 20)
+    # On its eighth of the rows, the site's chi-square is below the ad's on all of them.
+    positive = random.random(8000) < expit(numbers[:, 1:, RESIDUAL] @ [0.05, 0.03, 0, 0.06])
+    wanted, surveys = sorted([group("user"), group("site")]), np.where(np.arange(8000) // 100 % 8, 3, 5)
+    assert selected(numbers, positive, surveys) == ([group("user")], tuple(wanted))
+    assert selected(numbers, positive, np.full(8000, 5)) == (wanted, tuple(wanted))
 
-    def selected(lengths):
-        words = words_of(numbers).values[(np.arange(5) < lengths[:, None]).ravel()]
-        rows = rows_of(np.zeros(8000), positive, keys)
-        rows = replace(rows, count_features=Ragged.from_lengths(lengths, words))
-        return select_groups(rows, Pairs(), positive - 0.5, np.full(8000, 0.25), tuning)
 
-    wanted = sorted([group("user"), group("site")])
-    assert selected(np.where(np.arange(8000) // 100 % 8, 3, 5)) == ([group("user")], tuple(wanted))
-    assert selected(np.full(8000, 5)) == (wanted, tuple(wanted))
+def test_a_group_is_read_although_the_statistics_of_its_commonest_value_are_all_zero():
+    random = np.random.default_rng(0)
+    numbers = random.normal(0, 15, (8000, 5, STATISTICS)).round()
+    numbers[random.random(8000) < 0.8, 4] = 0
+    positive = random.random(8000) < expit(numbers[:, 4, RESIDUAL] / 20)
+    assert group("site") in selected(numbers, positive, np.full(8000, 5)).read
 
 
 def fitted(numbers, log_odds, truth, random, **tuning):

@@ -1,5 +1,6 @@
 """Which groups' count features the second stage reads, and which the scorer logs, by Rao's score test."""
 
+from dataclasses import replace
 from itertools import compress
 from typing import NamedTuple
 
@@ -38,12 +39,15 @@ def select_groups(
     groups = [group for group in groups if group & 3 != CROSS or group in pairs.sides]
 
     many = tuning.stacker_rows // 2
-    scores = _chi_squares(_statistics(rows[-many:], groups), residuals[-many:], hessians[-many:])
+    latest = rows[-many:]
+    is_logged, shares = _coverage(latest, groups)
+    scores = _chi_squares(_statistics(latest, groups), is_logged, residuals[-many:], hessians[-many:])
+    # What chance does not explain grows with the rows, and a group that only surveys log has few.
+    scores += (scores - _CHANCE).clip(0) * (1 / shares - 1)
     best = [groups[i] for i in np.argsort(-scores, kind="stable")[: tuning.stacker_groups]]
     # While the rows are few, the next fit will have most of them again, and may want any group.
     logged = tuple(sorted({*best, *pairs.sides})) if len(rows) >= many else None
-    having = np.count_nonzero(GroupReader(best).columns(sample.keys), axis=1)
-    complete = _statistics(sample, best).any(axis=2).sum(axis=0) >= _COMPLETE * having
+    complete = _coverage(sample, best)[1] >= _COMPLETE
     # A group that tells nothing alone may still help the trees, so weak ones go only if all are weak.
     affordable = np.abs(residuals).sum() / 2 / _INFORMATION_PER_GROUP * (scores.max(initial=0) > _CHANCE)
     return ChosenGroups(sorted([*compress(best, complete)][: _FEWEST_GROUPS + int(affordable)]), logged)
@@ -53,16 +57,26 @@ def _statistics(rows: WindowRows, groups: list[int]) -> np.ndarray:
     return statistics_by_group(rows.keys, rows.count_features, slot_table(groups), len(groups))[:, 1:]
 
 
+def _coverage(rows: WindowRows, groups: list[int]) -> tuple[np.ndarray, np.ndarray]:
+    """Whether each row has logged each group, and the share of a group's rows that have, which is never 0.
+
+    The statistics cannot tell, since those of a very common value are all 0.
+    """
+    marks = replace(rows.count_features, values=np.ones_like(rows.count_features.values))
+    is_logged = _statistics(replace(rows, count_features=marks), groups).view(np.uint64)[..., 0] != 0
+    having = np.count_nonzero(GroupReader(groups).columns(rows.keys), axis=1)
+    return is_logged, (np.count_nonzero(is_logged, axis=0) + 1) / (having + 1)
+
+
 @kernel
-def _chi_squares(statistics: np.ndarray, residuals: np.ndarray, hessians: np.ndarray) -> np.ndarray:
+def _chi_squares(
+    statistics: np.ndarray, is_logged: np.ndarray, residuals: np.ndarray, hessians: np.ndarray
+) -> np.ndarray:
     """For each group, the sum over its statistics, among the rows that have logged them."""
     totals, sums = np.zeros((statistics.shape[1], 2)), np.zeros((statistics.shape[1], 3, STATISTICS))
     for row in range(len(statistics)):
         for group in range(len(totals)):
-            bits = 0
-            for s in range(STATISTICS):
-                bits |= statistics[row, group, s]
-            if bits:
+            if is_logged[row, group]:
                 totals[group, 0] += residuals[row]
                 totals[group, 1] += hessians[row]
                 for s in range(STATISTICS):

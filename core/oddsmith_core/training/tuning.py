@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 FOLDS = 5
 LAGS_PER_PERIOD = 5
-"""A period with an intercept of its own lasts at least so many times as long as labels take."""
+"""Each stretch of so many times as long as labels take allows one more period with an intercept."""
 
 
 @dataclass(frozen=True)
