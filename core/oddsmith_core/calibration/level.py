@@ -23,14 +23,18 @@ _JUMPS = 1 / (0.3**2 + _GRID**2) / (1 / (0.3**2 + _GRID**2)).sum()
 _DRIFTS = np.array([0.0, 0.0, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2])
 """The level's variance for each unit of Fisher information that passes."""
 _JUMP_RATES = np.array([0.0] + [1e-4] * 6)
-_LOG_PRIOR = -1.0 * np.arange(len(_DRIFTS))
+_LOG_PRIOR = np.array([-4.0, 0.0, -1.0, -2.0, -3.0, -4.0, -5.0])
+_PAIRS = np.array(np.triu_indices(len(_DRIFTS)))
+"""A forecast is the mean of two filters', so that half of a change may be taken to pass and half to last."""
 _LARGEST_LEAD = 7.0
-"""The most nats by which a speed of drift may trail the best, so that new labels can still bring it back."""
+"""The most nats by which a forecast may trail the best in one block."""
+_LEARNING_RATE = 0.3
+"""On the evidence for each forecast (Grünwald 2012). Blocks err together, so each tells less than it seems."""
 _SPANS, _LEAST_DISPERSION = 3, 5.0
 """The level is estimated in `_SPANS` spans of each label lag, since a rise and a fall cancel in one span."""
 _TYPICAL = 0.7
 """The quantile at which the square of a standard normal variable is about 1. A jump or two lie above it."""
-_SMALLEST_BLOCK, _GROWTH, _FEWEST_BLOCKS = 16, 1.1, 100
+_SMALLEST_BLOCK, _GROWTH, _FEWEST_BLOCKS = 16, 1.1, 300
 
 
 class Track(NamedTuple):
@@ -47,7 +51,7 @@ def track(
     count = len(log_odds)
     # The newest blocks are the shortest, since the level that serves is the one at the end.
     sizes = np.minimum(
-        _SMALLEST_BLOCK * _GROWTH ** np.arange(300), max(count / _FEWEST_BLOCKS, _SMALLEST_BLOCK)
+        _SMALLEST_BLOCK * _GROWTH ** np.arange(2 * _FEWEST_BLOCKS), max(count / _FEWEST_BLOCKS, _SMALLEST_BLOCK)
     )
     ends = (count - np.append(0, sizes.cumsum())).astype(np.int64)
     ends = ends[ends > 0][::-1].copy()
@@ -67,15 +71,13 @@ def track(
     # Probabilities are averaged, not levels, lest a few rows with no positive make all look impossible.
     typical = logit((histograms.sum(axis=0) @ sigmoid(_SCORES) + 0.5) / (histograms.sum() + 1))
     chances = _filter(np.exp(np.maximum(likelihoods, -200)), elapsed, sigmoid(typical + _GRID))
+    chances = chances[_PAIRS].mean(axis=0)
     levels = (logit(chances) - typical).clip(_GRID[0], _GRID[-1])
     places = np.rint((levels - _GRID[0]) / _STEP).astype(np.intp)
     forecasts = likelihoods[blocks[known >= 0], places[:, known[known >= 0]]]
     # A block's say is bounded, or one jump would keep the fastest drift ahead for good.
-    evidence = np.maximum(forecasts - forecasts.max(axis=0), -_LARGEST_LEAD).sum(axis=1) + _LOG_PRIOR
-    # No forecast from the newest blocks can be judged yet, and a jump must not wait for that.
-    newest = blocks[known.max(initial=0) + 1 :]
-    evidence = np.maximum(evidence - evidence.max(), -_LARGEST_LEAD)
-    evidence += likelihoods[newest, places[:, newest - 1]].sum(axis=1)
+    evidence = np.maximum(forecasts - forecasts.max(axis=0), -_LARGEST_LEAD).sum(axis=1)
+    evidence = _LEARNING_RATE * evidence + _LOG_PRIOR[_PAIRS].mean(axis=0)
     shares = np.exp(evidence - evidence.max())
     levels = logit(shares @ chances / shares.sum()) - typical
     return Track(np.repeat(levels, np.diff(ends, prepend=0)), dispersion)
