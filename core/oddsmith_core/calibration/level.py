@@ -1,7 +1,7 @@
 """The level: a shift of all log-odds that follows the base rate through time.
 
 It is the state of a hidden Markov model, filtered on a grid. Between blocks of examples the level drifts, and
-now and then it jumps. Several speeds of drift are filtered side by side, and averaged by how well each has
+now and then it jumps. Several speeds of drift are filtered side by side, and averaged by how well they have
 forecast as far ahead as the labels lag. So on steady traffic the level is a long mean, and after a jump it
 needs only the labels since. Where labels come so late that such forecasts keep failing, each counts for less.
 """
@@ -12,18 +12,21 @@ import numpy as np
 
 from oddsmith_core.data.logits import logit, sigmoid
 from oddsmith_core.kernels.jit import kernel
+from oddsmith_core.kernels.lanes import LANES, read, write
 
 _STEP = 0.025
 _GRID = np.arange(-200, 201) * _STEP
 _SCORE_STEP, _LARGEST_SCORE = 0.25, 12.0
 _SCORES = np.arange(-_LARGEST_SCORE, _LARGEST_SCORE + 2 * _SCORE_STEP, _SCORE_STEP)
-_SOFTPLUS = np.logaddexp(0, _SCORES[:, None] + _GRID)
+_LOG_LIKELIHOODS = np.vstack([_GRID, -np.logaddexp(0, _SCORES[:, None] + _GRID)])
+"""At each level: what a positive adds, and then what any example adds at each of `_SCORES`."""
 _JUMPS = 1 / (0.3**2 + _GRID**2) / (1 / (0.3**2 + _GRID**2)).sum()
 """Where a jump lands: Cauchy's distribution."""
-_DRIFTS = np.array([0.0, 0.0, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2])
+_DRIFTS = np.array([0.0, 0.0, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1])
 """The level's variance for each unit of Fisher information that passes."""
-_JUMP_RATES = np.array([0.0] + [1e-4] * 6)
-_LOG_PRIOR = np.array([-4.0, 0.0, -1.0, -2.0, -3.0, -4.0, -5.0])
+_JUMP_RATES = np.array([0.0] + [1e-4] * 7)
+_FILTERS = (0.0,) * LANES
+_LOG_PRIOR = np.array([-4.0, 0.0, -1.0, -2.0, -3.0, -4.0, -5.0, -6.0])
 _PAIRS = np.array(np.triu_indices(len(_DRIFTS)))
 """A forecast is the mean of two filters', so that half of a change may be taken to pass and half to last."""
 _LARGEST_LEAD = 7.0
@@ -56,7 +59,7 @@ def track(
     ends = (count - np.append(0, sizes.cumsum())).astype(np.int64)
     ends = ends[ends > 0][::-1].copy()
     histograms, positives = _bin(log_odds.astype(np.float64), positive, weights.astype(np.float64), ends)
-    likelihoods = positives[:, None] * _GRID - histograms @ _SOFTPLUS
+    likelihoods = np.column_stack([positives, histograms]) @ _LOG_LIKELIHOODS
     likelihoods -= likelihoods.max(axis=1, keepdims=True)
     information = histograms @ (0.25 / np.cosh(_SCORES / 2) ** 2)
     # A block's length is its weight times the mean Fisher information, so its own scores do not change it.
@@ -70,8 +73,7 @@ def track(
 
     # Probabilities are averaged, not levels, lest a few rows with no positive make all look impossible.
     typical = logit((histograms.sum(axis=0) @ sigmoid(_SCORES) + 0.5) / (histograms.sum() + 1))
-    chances = _filter(np.exp(np.maximum(likelihoods, -200)), elapsed, sigmoid(typical + _GRID))
-    chances = chances[_PAIRS].mean(axis=0)
+    chances = _filter(likelihoods, elapsed, sigmoid(typical + _GRID))[_PAIRS].mean(axis=0)
     levels = (logit(chances) - typical).clip(_GRID[0], _GRID[-1])
     places = np.rint((levels - _GRID[0]) / _STEP).astype(np.intp)
     forecasts = likelihoods[blocks[known >= 0], places[:, known[known >= 0]]]
@@ -116,38 +118,35 @@ def _bin(
     return histograms, positives
 
 
-@kernel
 def _filter(likelihoods: np.ndarray, elapsed: np.ndarray, chances: np.ndarray) -> np.ndarray:
     """For each of `_DRIFTS`: the posterior mean after each block of `chances`, a function of the level."""
-    count = len(_DRIFTS)
-    means, jumps = np.zeros((count, len(elapsed))), np.empty(count)
-    beliefs, spreads, sums = np.empty((len(_GRID), count)), np.empty(count), np.empty((2, count))
-    for i in range(len(_GRID)):
-        beliefs[i] = _JUMPS[i]
+    # Exponential smoothing there and back convolves with a Laplace distribution of this variance.
+    variances = np.outer(elapsed, _DRIFTS) / _STEP**2
+    spreads = variances / (1 + variances + np.sqrt(1 + 2 * variances))
+    jumps = -np.expm1(-np.outer(elapsed, _JUMP_RATES)) + 1e-100
+    floored = np.maximum(likelihoods, -200)
+    return _forward(np.exp(floored, out=floored), spreads, jumps, chances).T
+
+
+@kernel
+def _forward(likelihoods: np.ndarray, spreads: np.ndarray, jumps: np.ndarray, chances: np.ndarray) -> np.ndarray:
+    """The forward algorithm, with one filter in each lane. Beliefs are normalised as they are next read."""
+    beliefs, means = np.repeat(_JUMPS, LANES), np.empty_like(jumps)
+    zero = read(jumps, 0, _FILTERS) * 0
+    total = zero + 1
     for block, likelihood in enumerate(likelihoods):
-        # Exponential smoothing there and back convolves with a Laplace distribution of this variance.
-        for j in range(count):
-            variance = _DRIFTS[j] * elapsed[block] / _STEP**2
-            spreads[j] = variance / (1 + variance + np.sqrt(1 + 2 * variance))
-        for i in range(1, len(_GRID)):
-            for j in range(count):
-                beliefs[i, j] += spreads[j] * (beliefs[i - 1, j] - beliefs[i, j])
-        for i in range(len(_GRID) - 2, -1, -1):
-            for j in range(count):
-                beliefs[i, j] += spreads[j] * (beliefs[i + 1, j] - beliefs[i, j])
-        for j in range(count):
-            jumps[j] = -np.expm1(-_JUMP_RATES[j] * elapsed[block]) + 1e-100
-        sums[:] = 0
+        spread, jump = read(spreads, LANES * block, _FILTERS), read(jumps, LANES * block, _FILTERS)
+        smoothed, kept = read(beliefs, 0, _FILTERS) / total, (1 - spread) / total
         for i in range(len(_GRID)):
-            for j in range(count):
-                beliefs[i, j] = ((1 - jumps[j]) * beliefs[i, j] + jumps[j] * _JUMPS[i]) * likelihood[i]
-                sums[0, j] += beliefs[i, j]
-                sums[1, j] += beliefs[i, j] * chances[i]
-        for j in range(count):
-            means[j, block], sums[1, j] = sums[1, j] / sums[0, j], 1 / sums[0, j]
-        for i in range(len(_GRID)):
-            for j in range(count):
-                beliefs[i, j] *= sums[1, j]
+            smoothed = spread * smoothed + kept * read(beliefs, LANES * i, _FILTERS)
+            write(beliefs, LANES * i, smoothed)
+        total = expected = zero
+        for i in range(len(_GRID) - 1, -1, -1):
+            smoothed = spread * smoothed + (1 - spread) * read(beliefs, LANES * i, _FILTERS)
+            belief = ((1 - jump) * smoothed + jump * _JUMPS[i]) * likelihood[i]
+            write(beliefs, LANES * i, belief)
+            total, expected = total + belief, expected + belief * chances[i]
+        write(means, LANES * block, expected / total)
     return means
 
 
