@@ -6,10 +6,10 @@ import numpy as np
 
 from oddsmith_core.calibration.normalizer import Normalizer
 from oddsmith_core.data.logits import sigmoid, targets
-from oddsmith_core.kernels.jit import kernel
 
 _LEVELS = np.concatenate([[0], sigmoid(2.5 * np.sinh(np.linspace(-2.2, 2.2, 255))), [1]])
 """The ranks at which quantiles are stored. They crowd towards the ends, where thresholds are set."""
+_TAIL_ROWS, _TAIL_SHARE, _RAREST = 20, 0.1, 1e-6
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,9 @@ class Calibration:
         highest = scores.max(axis=1).astype(np.float64)
         negative = labels == 0
         negative |= not negative.any()
-        quantiles = _quantiles(highest.argsort(), highest, counts.astype(np.float64), negative)
+        order, counts = highest.argsort(), counts.astype(np.float64)
+        negatives = highest[order[negative[order]]], counts[order[negative[order]]]
+        quantiles = _quantiles(highest[order], counts[order]), _with_tail(_quantiles(*negatives), *negatives)
         return cls(normalizer, *np.maximum.accumulate(quantiles, axis=1))
 
     @classmethod
@@ -78,20 +80,21 @@ class Calibration:
         return float(np.interp(1 - false_positive_rate, _LEVELS, self.negative_quantiles))
 
 
-@kernel
-def _quantiles(order: np.ndarray, scores: np.ndarray, counts: np.ndarray, negative: np.ndarray) -> np.ndarray:
-    """Of all the scores, and of the negatives'. A row is ranked at the middle of the events it stands for."""
-    ordered, middles = np.empty((2, len(order))), np.empty((2, len(order)))
-    events, negatives, found = 0.0, 0.0, 0
-    for i, row in enumerate(order):
-        ordered[0, i], middles[0, i] = scores[row], events + counts[row] / 2
-        ordered[1, found], middles[1, found] = scores[row], negatives + counts[row] / 2
-        events, negatives, found = (
-            events + counts[row],
-            negatives + counts[row] * negative[row],
-            found + negative[row],
-        )
-    quantiles = np.empty((2, len(_LEVELS)))
-    quantiles[0] = np.interp(_LEVELS * events, middles[0], ordered[0])
-    quantiles[1] = np.interp(_LEVELS * negatives, middles[1, :found], ordered[1, :found])
-    return quantiles
+def _quantiles(rising: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """A row is ranked at the middle of the events that it stands for."""
+    return np.interp(_LEVELS * counts.sum(), counts.cumsum() - counts / 2, rising)
+
+
+def _with_tail(quantiles: np.ndarray, rising: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Peaks over a threshold (Pickands 1975): the highest quantiles are those of an exponential tail.
+
+    Otherwise one example would decide them, and no rate below one in so many examples could be kept. The
+    tail's scale is the top scores' mean excess plus its standard error, so that a flag errs towards too few.
+    """
+    size = min(_TAIL_ROWS, int(_TAIL_SHARE * len(rising)))
+    if not size:
+        return quantiles
+    start, share = rising[-size - 1], counts[-size:].sum() / counts.sum()
+    scale = np.average(rising[-size:] - start, weights=counts[-size:]) * (1 + size**-0.5)
+    rarities = np.log(share / np.maximum(1 - _LEVELS, _RAREST))
+    return np.where(rarities > 0, start + scale * rarities, quantiles)

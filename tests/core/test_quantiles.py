@@ -1,0 +1,35 @@
+"""The flag's threshold, where it is asked for a rate that few examples can show."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from oddsmith_core.calibration.quantiles import Calibration
+
+
+def calibration_of(negatives):
+    scores = np.append(negatives, np.linspace(0, 9, 50))
+    labels, ones = (np.arange(len(scores)) >= len(negatives)).astype(np.int16), np.ones(len(scores))
+    return Calibration.fit(scores[:, None], 0 * ones, labels, ones, ones, np.arange(len(scores)) % 5)
+
+
+@pytest.mark.parametrize("shape", [stats.norm(-4, 2), stats.logistic(-4), stats.gumbel_r(-4)])
+@pytest.mark.parametrize("rate", [1e-2, 1e-3, 1e-4])
+def test_a_rare_false_positive_rate_is_kept_from_700_negatives(shape, rate):
+    thresholds = [calibration_of(shape.rvs(700, seed)).threshold(rate) for seed in range(40)]
+    assert rate / 50 < shape.sf(thresholds).mean() < 1.3 * rate
+
+
+def test_one_negative_does_not_decide_the_threshold():
+    negatives = stats.logistic(-4).rvs(700, 0)
+    usual, outlying = (calibration_of(np.append(negatives, each)).threshold(1e-3) for each in (3, 9))
+    assert 0 < outlying - usual < 1.5
+
+
+@given(st.lists(st.floats(-30, 30), min_size=1, max_size=300))
+def test_a_lower_rate_never_has_a_lower_threshold(negatives):
+    calibration = calibration_of(negatives)
+    thresholds = [calibration.threshold(rate) for rate in (0.9, 0.1, 0.05, 0.01, 1e-4, 1e-9)]
+    assert np.isfinite(thresholds).all() and (np.diff(thresholds) >= -1e-9).all()
