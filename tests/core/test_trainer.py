@@ -69,6 +69,22 @@ def test_a_model_that_is_clearly_worse_than_the_live_one_is_refused():
     assert not verdict.passed and "clearly worse" in verdict.reason
 
 
+def test_updates_pass_where_the_ads_of_a_page_compete_for_its_click():
+    random, pages = np.random.default_rng(0), np.arange(30_000) // 5
+    ad, users = random.integers(0, 30, 30_000), random.integers(0, 3000, 6000)
+    appeal = (np.linspace(-1, 1, 30)[ad] + random.gumbel(size=30_000)).reshape(-1, 5)
+    clicked = (appeal == appeal.max(axis=1)[:, None]) & (random.random(6000) < users % 7 / 8 + 0.05)[:, None]
+    columns = {"ad": names(ad), "user": names(users[pages]), "site": names(users[pages] % 40)}
+    stream = stream_of(columns, np.zeros(30_000))
+    stream = replace(
+        stream, labels=clicked.ravel().astype(np.int16), times=5.0 * pages, label_times=5.0 * pages + 60
+    )
+    bench = Bench().add(stream[:20_000])
+    bench.retrain()
+    for first in range(20_000, 25_000, 100):
+        assert not bench.add(stream[first : first + 100]).retrain(sweep=False).figures["swept_whole_window"]
+
+
 @pytest.mark.parametrize("new", [None, 5, 500])
 @pytest.mark.parametrize("factor", [-1, np.nan])
 def test_the_gate_scores_the_very_model_that_it_lets_through(factor, new):

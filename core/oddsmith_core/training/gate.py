@@ -22,6 +22,9 @@ _KEYS_PER_ROW = 25
 _LARGEST_SHIFT = 1.0
 _LEEWAY = 1.25
 """A factor on the base rate's loss. The candidate has the present level, which may not suit old examples."""
+_OPTIMISM_SHARE = 0.632
+"""Efron's (1983), before an update is refused. Leaving one row out is too harsh where rows compete, as the
+ads of one page do for its click: the others' labels then point away from its own."""
 
 
 class Judgement(NamedTuple):
@@ -94,6 +97,8 @@ def judge(
     if clearly_worse(after - before, shares):
         # The candidate has the present level, but these examples may be from before a jump, or lack late
         # labels. So both models are compared again at the level that suits them.
+        if candidate.leaving is None:
+            forecasts = forecast(proposed, judged, -_OPTIMISM_SHARE * candidate.optimism[new]), forecasts[1]
         leeway = _LARGEST_SHIFT + abs(candidate.fit.level.shift - (last.level.shift if last else 0.0))
         after, before = (
             losses(_levelled(each, judged.labels, shares, leeway), judged.labels) for each in forecasts
