@@ -150,3 +150,9 @@ def test_sampled_negatives_are_no_bias_to_the_audits():
     }
     audits = Audits(rows_of(np.zeros(kept.sum()), spam[kept], **columns), audited[:0])
     assert audits.enough and not audits.biased
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_burst_is_not_followed_where_earlier_ones_were_over_before_their_labels_came(seed):
+    scores, positive = drawn(np.where(np.arange(20_000) % 2000 >= 1940, 2.5, 0), seed)
+    assert abs(track(scores, positive, np.ones(20_000), lag=200)[-1]) < 0.4

@@ -26,17 +26,18 @@ _DRIFTS = np.array([0.0, 0.0, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1])
 """The level's variance for each unit of Fisher information that passes."""
 _JUMP_RATES = np.array([0.0] + [1e-4] * 7)
 _FILTERS = (0.0,) * LANES
-_LOG_PRIOR = np.array([-4.0, 0.0, -1.0, -2.0, -3.0, -4.0, -5.0, -6.0])
+_LOG_PRIOR = np.array([-6.0, 0.0, -1.0, -2.0, -3.0, -4.0, -5.0, -6.0])
 _PAIRS = np.array(np.triu_indices(len(_DRIFTS)))
 """A forecast is the mean of two filters', so that half of a change may be taken to pass and half to last."""
 _LARGEST_LEAD = 7.0
 """The most nats by which a forecast may trail the best in one block."""
 _LEARNING_RATE = 0.3
-"""On the evidence for each forecast (Grünwald 2012). Blocks err together, so each tells less than it seems."""
+"""On the evidence for each forecast (Grünwald 2012). Blocks err together, so each tells less."""
 _SPANS, _LEAST_DISPERSION = 3, 5.0
 """The level is estimated in `_SPANS` spans of each label lag, since a rise and a fall cancel in one span."""
 _TYPICAL = 0.7
 """The quantile at which the square of a standard normal variable is about 1. A jump or two lie above it."""
+_SAMPLED_ROWS = 20_000
 _SMALLEST_BLOCK, _GROWTH, _FEWEST_BLOCKS = 16, 1.1, 300
 
 
@@ -54,7 +55,8 @@ def track(
     count = len(log_odds)
     # The newest blocks are the shortest, since the level that serves is the one at the end.
     sizes = np.minimum(
-        _SMALLEST_BLOCK * _GROWTH ** np.arange(2 * _FEWEST_BLOCKS), max(count / _FEWEST_BLOCKS, _SMALLEST_BLOCK)
+        _SMALLEST_BLOCK * _GROWTH ** np.arange(2 * _FEWEST_BLOCKS),
+        max(count / _FEWEST_BLOCKS, _SMALLEST_BLOCK),
     )
     ends = (count - np.append(0, sizes.cumsum())).astype(np.int64)
     ends = ends[ends > 0][::-1].copy()
@@ -69,7 +71,7 @@ def track(
     known = np.minimum(last_times.searchsorted(last_times - lag, "right"), blocks) - 1
     late = np.count_nonzero((known >= 0) & (known < blocks - 1)) > len(blocks) / 2
     dispersion = _dispersion(likelihoods, (last_times - now) * _SPANS // lag) if late else 1.0
-    likelihoods /= dispersion
+    likelihoods /= max(dispersion, _design_effect(log_odds, positive, weights))
 
     # Probabilities are averaged, not levels, lest a few rows with no positive make all look impossible.
     typical = logit((histograms.sum(axis=0) @ sigmoid(_SCORES) + 0.5) / (histograms.sum() + 1))
@@ -83,6 +85,13 @@ def track(
     shares = np.exp(evidence - evidence.max())
     levels = logit(shares @ chances / shares.sum()) - typical
     return Track(np.repeat(levels, np.diff(ends, prepend=0)), dispersion)
+
+
+def _design_effect(log_odds: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> float:
+    """Kish's: however many events an example stands for, it is one draw."""
+    some = slice(None, None, len(weights) // _SAMPLED_ROWS + 1)
+    squares = weights[some] * np.nan_to_num(positive[some] - sigmoid(log_odds[some])) ** 2
+    return float(weights[some] @ squares / (squares.sum() + 1e-30))
 
 
 def _dispersion(likelihoods: np.ndarray, spans: np.ndarray) -> float:
@@ -129,7 +138,9 @@ def _filter(likelihoods: np.ndarray, elapsed: np.ndarray, chances: np.ndarray) -
 
 
 @kernel
-def _forward(likelihoods: np.ndarray, spreads: np.ndarray, jumps: np.ndarray, chances: np.ndarray) -> np.ndarray:
+def _forward(
+    likelihoods: np.ndarray, spreads: np.ndarray, jumps: np.ndarray, chances: np.ndarray
+) -> np.ndarray:
     """The forward algorithm, with one filter in each lane. Beliefs are normalised as they are next read."""
     beliefs, means = np.repeat(_JUMPS, LANES), np.empty_like(jumps)
     zero = read(jumps, 0, _FILTERS) * 0
