@@ -20,7 +20,8 @@ from oddsmith_core.sketch.decayed import LiveCounts
 from oddsmith_core.training.schedule import Retrain
 from oddsmith_core.training.trainer import Trainer, Verdict
 
-_STEP_SECONDS = 300.0
+_STEP_SECONDS = 300.0, 30.0
+"""The longest step, and that of a model whose scores follow the live counts, as they do label by label."""
 _LONGEST_STEP = 4096
 _STEP_SHARES = 1 / 20_000, 1 / 200
 """The least and the most rows in a step, as shares of all the rows before it."""
@@ -118,7 +119,9 @@ class Replay:
             min(int(self._step_start * share) + 1, _LONGEST_STEP) - taken for share in _STEP_SHARES
         )
         calm = _AFTER_SURPRISE + int((self._step_start - self._surprised_at) * _STEP_SHARES[1]) - taken
-        within_span = int(times[:most].searchsorted(self._now + _STEP_SECONDS))
+        live = self.trainer.live
+        seconds = _STEP_SECONDS[bool(live and live.stacker and live.stacker.serves)]
+        within_span = int(times[:most].searchsorted(self._now + seconds))
         count = min(max(min(within_span, calm), least, 0), len(times))
         # The counts take in no event of the clock's own time, so events of one time stay in one step.
         latest = times[count - 1] if count else self._step[-1][1][-1]
