@@ -128,10 +128,10 @@ def fit_later_stages(
     levels -= np.average(levels, weights=weights)
     terms = levels, rows.labels, weights, events, folds
     plain = informed = Calibration.fit(log_odds, *terms)
-    calibrated = plain.normalizer.log_odds(log_odds)
+    calibrated = unstacked = plain.normalizer.log_odds(log_odds)
     if stacks:
         informed = Calibration.fit(scores[stackable], *[each[stackable] for each in terms])
-        calibrated[stackable] = informed.normalizer.log_odds(scores[stackable])
+        calibrated = np.where(stackable[:, None], informed.normalizer.log_odds(scores), unstacked)
 
     totals = np.bincount(rows.labels, weights, len(model.classes))
 
@@ -153,6 +153,7 @@ def fit_later_stages(
         "gain": 100 * (1 - loss / base_loss) if base_loss else 0.0,
         "base_rate_only": flat,
         "second_stage": stacks and not flat,
+        "second_stage_gain": 100 * (loss_of(unstacked) - loss) / base_loss if stacks and not flat else 0.0,
     }
     return replace(fitted, plain=plain, informed=informed), figures
 
