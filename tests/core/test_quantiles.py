@@ -19,13 +19,14 @@ def calibration_of(negatives):
 @pytest.mark.parametrize("rate", [1e-2, 1e-3, 1e-4])
 def test_a_rare_false_positive_rate_is_kept_from_700_negatives(shape, rate):
     thresholds = [calibration_of(shape.rvs(700, seed)).threshold(rate) for seed in range(40)]
-    assert rate / 50 < shape.sf(thresholds).mean() < 1.3 * rate
+    assert rate / 10 < shape.sf(thresholds).mean() < 1.5 * rate
 
 
-def test_one_negative_does_not_decide_the_threshold():
-    negatives = stats.logistic(-4).rvs(700, 0)
-    usual, outlying = (calibration_of(np.append(negatives, each)).threshold(1e-3) for each in (3, 9))
-    assert 0 < outlying - usual < 1.5
+@pytest.mark.parametrize("hard", [3, 5, 10, 20, 40])
+def test_the_threshold_lies_just_above_a_cluster_of_hard_negatives(hard):
+    random = np.random.default_rng(hard)
+    negatives = np.append(random.normal(-8, 1, 1000 - hard), random.normal(0, 0.5, hard))
+    assert np.sort(negatives)[-2] < calibration_of(negatives).threshold(1e-3) < 3
 
 
 @given(st.lists(st.floats(-30, 30), min_size=1, max_size=300))

@@ -9,7 +9,8 @@ from oddsmith_core.data.logits import sigmoid, targets
 
 _LEVELS = np.concatenate([[0], sigmoid(2.5 * np.sinh(np.linspace(-2.2, 2.2, 255))), [1]])
 """The ranks at which quantiles are stored. They crowd towards the ends, where thresholds are set."""
-_TAIL_ROWS, _TAIL_SHARE, _RAREST = 20, 0.1, 1e-6
+_TAIL_ROWS, _RAREST = 5, 1e-6
+_SPACINGS, _TAIL_SHARE = 30, 0.1
 
 
 @dataclass(frozen=True)
@@ -86,15 +87,17 @@ def _quantiles(rising: np.ndarray, counts: np.ndarray) -> np.ndarray:
 
 
 def _with_tail(quantiles: np.ndarray, rising: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """Peaks over a threshold (Pickands 1975): the highest quantiles are those of an exponential tail.
+    """The highest quantiles are at least those of an exponential tail (Weissman 1978).
 
-    Otherwise one example would decide them, and no rate below one in so many examples could be kept. The
-    tail's scale is the top scores' mean excess plus its standard error, so that a flag errs towards too few.
+    Otherwise they are too low whenever a few examples happen to be, and no rate below one in so many examples
+    could be kept. The tail's scale is from the median of the top scores' spacings, so no one gap decides it.
     """
-    size = min(_TAIL_ROWS, int(_TAIL_SHARE * len(rising)))
-    if not size:
+    size = min(_SPACINGS, int(_TAIL_SHARE * len(rising)))
+    if size < _TAIL_ROWS:
         return quantiles
-    start, share = rising[-size - 1], counts[-size:].sum() / counts.sum()
-    scale = np.average(rising[-size:] - start, weights=counts[-size:]) * (1 + size**-0.5)
-    rarities = np.log(share / np.maximum(1 - _LEVELS, _RAREST))
-    return np.where(rarities > 0, start + scale * rarities, quantiles)
+    top, shares = rising[::-1][: size + 1], counts[::-1][: size + 1].cumsum() / counts.sum()
+    spacings = -np.diff(top) / (np.diff(np.log(shares)) + 1e-12)
+    # About a standard error is added, so that a flag errs towards too few.
+    scale = np.median(spacings) / np.log(2) * (1 + size**-0.5)
+    rarities = np.log(shares[_TAIL_ROWS - 1] / np.maximum(1 - _LEVELS, _RAREST))
+    return np.where(rarities > 0, np.maximum(top[_TAIL_ROWS - 1] + scale * rarities, quantiles), quantiles)
