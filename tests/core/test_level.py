@@ -156,3 +156,9 @@ def test_sampled_negatives_are_no_bias_to_the_audits():
 def test_a_burst_is_not_followed_where_earlier_ones_were_over_before_their_labels_came(seed):
     scores, positive = drawn(np.where(np.arange(20_000) % 2000 >= 1940, 2.5, 0), seed)
     assert abs(track(scores, positive, np.ones(20_000), lag=200)[-1]) < 0.4
+
+
+def test_heavy_examples_of_long_ago_do_not_hold_the_level_back():
+    scores, positive = drawn(np.repeat([0, np.log(9)], [30_000, 500]), 0)
+    weights = np.where(np.arange(30_500) < 600, 100.0, 1.0)
+    assert track(scores, positive, weights)[-1] == pytest.approx(np.log(9), abs=0.3)

@@ -85,6 +85,17 @@ def test_updates_pass_where_the_ads_of_a_page_compete_for_its_click():
         assert not bench.add(stream[first : first + 100]).retrain(sweep=False).figures["swept_whole_window"]
 
 
+def test_an_update_that_only_learns_its_examples_by_heart_is_refused():
+    bench = Bench().add(STREAM[:3000])
+    bench.retrain()
+    trainer, fit = bench.add(STREAM[3000:4000]).trainer, bench.trainer._fit
+    learner = Learner(bench.config, trainer.tuning, trainer._reports())
+    sound, rows = learner.update(trainer.state, fit, trainer.window, 2), trainer.window.rows
+    overfitted = replace(sound, optimism=np.float32(rows.labels - 0.5)[:, None])
+    assert gate.judge(sound, trainer.predictor, fit, rows, trainer.tuning).passed
+    assert not gate.judge(overfitted, trainer.predictor, fit, rows, trainer.tuning).passed
+
+
 @pytest.mark.parametrize("new", [None, 5, 500])
 @pytest.mark.parametrize("factor", [-1, np.nan])
 def test_the_gate_scores_the_very_model_that_it_lets_through(factor, new):
@@ -154,7 +165,10 @@ def test_where_nothing_beats_the_base_rate_the_base_rate_serves():
     stream = replace(STREAM[:3000], labels=(np.random.default_rng(1).random(3000) < 0.2).astype(np.int16))
     bench = Bench().add(stream)
     assert bench.retrain().figures["base_rate_only"]
-    np.testing.assert_allclose(bench.score(stream).probabilities, stream.labels.mean(), rtol=0.01)
+    probabilities = bench.score(stream).probabilities
+    assert np.ptp(probabilities) < 0.001
+    # About half of the rate's standard error, since the level leans to the newest labels.
+    assert probabilities.mean() == pytest.approx(stream.labels.mean(), rel=0.02)
 
 
 @pytest.mark.parametrize("leaking", [False, True])

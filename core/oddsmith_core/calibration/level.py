@@ -18,6 +18,7 @@ _STEP = 0.025
 _GRID = np.arange(-200, 201) * _STEP
 _SCORE_STEP, _LARGEST_SCORE = 0.25, 12.0
 _SCORES = np.arange(-_LARGEST_SCORE, _LARGEST_SCORE + 2 * _SCORE_STEP, _SCORE_STEP)
+_CHANCES = sigmoid(_SCORES)
 _LOG_LIKELIHOODS = np.vstack([_GRID, -np.logaddexp(0, _SCORES[:, None] + _GRID)])
 """At each level: what a positive adds, and then what any example adds at each of `_SCORES`."""
 _JUMPS = 1 / (0.3**2 + _GRID**2) / (1 / (0.3**2 + _GRID**2)).sum()
@@ -26,7 +27,7 @@ _DRIFTS = np.array([0.0, 0.0, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1])
 """The level's variance for each unit of Fisher information that passes."""
 _JUMP_RATES = np.array([0.0] + [1e-4] * 7)
 _FILTERS = (0.0,) * LANES
-_LOG_PRIOR = np.array([-6.0, 0.0, -1.0, -2.0, -3.0, -4.0, -5.0, -6.0])
+_LOG_PRIOR = np.append(-7.0, -2.0 * np.arange(len(_DRIFTS) - 1))
 _PAIRS = np.array(np.triu_indices(len(_DRIFTS)))
 """A forecast is the mean of two filters', so that half of a change may be taken to pass and half to last."""
 _LARGEST_LEAD = 7.0
@@ -37,7 +38,7 @@ _SPANS, _LEAST_DISPERSION = 3, 5.0
 """The level is estimated in `_SPANS` spans of each label lag, since a rise and a fall cancel in one span."""
 _TYPICAL = 0.7
 """The quantile at which the square of a standard normal variable is about 1. A jump or two lie above it."""
-_SAMPLED_ROWS = 20_000
+_NEIGHBOURS = 8
 _SMALLEST_BLOCK, _GROWTH, _FEWEST_BLOCKS = 16, 1.1, 300
 
 
@@ -45,7 +46,7 @@ class Track(NamedTuple):
     levels: np.ndarray
     """At each example, from its block and those before."""
     dispersion: float = 1.0
-    """The factor by which log-likelihoods were divided, because the level changes before its labels come."""
+    """By what factor each label is worth less, because the level changes before its labels come."""
 
 
 def track(
@@ -60,7 +61,9 @@ def track(
     )
     ends = (count - np.append(0, sizes.cumsum())).astype(np.int64)
     ends = ends[ends > 0][::-1].copy()
-    histograms, positives = _bin(log_odds.astype(np.float64), positive, weights.astype(np.float64), ends)
+    histograms, positives, squares = _bin(
+        log_odds.astype(np.float64), positive, weights.astype(np.float64), ends
+    )
     likelihoods = np.column_stack([positives, histograms]) @ _LOG_LIKELIHOODS
     likelihoods -= likelihoods.max(axis=1, keepdims=True)
     information = histograms @ (0.25 / np.cosh(_SCORES / 2) ** 2)
@@ -71,10 +74,10 @@ def track(
     known = np.minimum(last_times.searchsorted(last_times - lag, "right"), blocks) - 1
     late = np.count_nonzero((known >= 0) & (known < blocks - 1)) > len(blocks) / 2
     dispersion = _dispersion(likelihoods, (last_times - now) * _SPANS // lag) if late else 1.0
-    likelihoods /= max(dispersion, _design_effect(log_odds, positive, weights))
+    likelihoods /= np.maximum(_design_effects(squares), dispersion)[:, None]
 
     # Probabilities are averaged, not levels, lest a few rows with no positive make all look impossible.
-    typical = logit((histograms.sum(axis=0) @ sigmoid(_SCORES) + 0.5) / (histograms.sum() + 1))
+    typical = logit((histograms.sum(axis=0) @ _CHANCES + 0.5) / (histograms.sum() + 1))
     chances = _filter(likelihoods, elapsed, sigmoid(typical + _GRID))[_PAIRS].mean(axis=0)
     levels = (logit(chances) - typical).clip(_GRID[0], _GRID[-1])
     places = np.rint((levels - _GRID[0]) / _STEP).astype(np.intp)
@@ -87,11 +90,14 @@ def track(
     return Track(np.repeat(levels, np.diff(ends, prepend=0)), dispersion)
 
 
-def _design_effect(log_odds: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> float:
-    """Kish's: however many events an example stands for, it is one draw."""
-    some = slice(None, None, len(weights) // _SAMPLED_ROWS + 1)
-    squares = weights[some] * np.nan_to_num(positive[some] - sigmoid(log_odds[some])) ** 2
-    return float(weights[some] @ squares / (squares.sum() + 1e-30))
+def _design_effects(squares: np.ndarray) -> np.ndarray:
+    """Kish's, for each block: however many events an example stands for, it is one draw.
+
+    Weights may depend on labels, so a block's own would give its labels a say in how much they count.
+    """
+    near = np.ones(2 * _NEIGHBOURS + 1)
+    once, twice = (np.convolve(each, near)[_NEIGHBOURS:-_NEIGHBOURS] for each in squares)
+    return twice / (once + 1e-30)
 
 
 def _dispersion(likelihoods: np.ndarray, spans: np.ndarray) -> float:
@@ -113,8 +119,12 @@ def _dispersion(likelihoods: np.ndarray, spans: np.ndarray) -> float:
 @kernel
 def _bin(
     log_odds: np.ndarray, positive: np.ndarray, weights: np.ndarray, ends: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each block's weight at each of `_SCORES`, and its positives."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each block's weight at each of `_SCORES`, its positives, and its squared residuals.
+
+    Those are summed with the weights, and with their squares.
+    """
+    squares = np.zeros((2, len(ends)))
     histograms, positives, block = np.zeros((len(ends), len(_SCORES))), np.zeros(len(ends)), 0
     for row, score in enumerate(log_odds):
         block += row == ends[block]
@@ -124,7 +134,10 @@ def _bin(
         histograms[block, int(place)] += weights[row] * (1 - place % 1)
         histograms[block, int(place) + 1] += weights[row] * (place % 1)
         positives[block] += weights[row] * positive[row]
-    return histograms, positives
+        square = weights[row] * (positive[row] - _CHANCES[int(place)]) ** 2
+        squares[0, block] += square
+        squares[1, block] += square * weights[row]
+    return histograms, positives, squares
 
 
 def _filter(likelihoods: np.ndarray, elapsed: np.ndarray, chances: np.ndarray) -> np.ndarray:

@@ -1,7 +1,8 @@
 """The gate: a model that is broken, or clearly worse than the live one, never serves.
 
 It scores the candidate itself, through the same `predict` as the scorer. The candidate has learned from the
-examples that it is judged on, so what each example's own label did for its score is taken off.
+examples that it is judged on, so what each example's own label did for its score is taken off: all of it,
+or `_OPTIMISM_SHARE` of it before an update is refused.
 """
 
 import math
@@ -23,8 +24,8 @@ _LARGEST_SHIFT = 1.0
 _LEEWAY = 1.25
 """A factor on the base rate's loss. The candidate has the present level, which may not suit old examples."""
 _OPTIMISM_SHARE = 0.632
-"""Efron's (1983), before an update is refused. Leaving one row out is too harsh where rows compete, as the
-ads of one page do for its click: the others' labels then point away from its own."""
+"""Efron's (1983). Leaving one row out is too harsh where rows compete, as the ads of one page do for its
+click: the others' labels then point away from its own."""
 
 
 class Judgement(NamedTuple):
@@ -95,10 +96,10 @@ def judge(
         f"on {len(new):,} new examples."
     )
     if clearly_worse(after - before, shares):
-        # The candidate has the present level, but these examples may be from before a jump, or lack late
-        # labels. So both models are compared again at the level that suits them.
         if candidate.leaving is None:
             forecasts = forecast(proposed, judged, -_OPTIMISM_SHARE * candidate.optimism[new]), forecasts[1]
+        # The candidate has the present level, but these examples may be from before a jump, or lack late
+        # labels. So both models are compared again at the level that suits them.
         leeway = _LARGEST_SHIFT + abs(candidate.fit.level.shift - (last.level.shift if last else 0.0))
         after, before = (
             losses(_levelled(each, judged.labels, shares, leeway), judged.labels) for each in forecasts
