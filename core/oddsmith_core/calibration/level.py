@@ -27,7 +27,9 @@ _DRIFTS = np.array([0.0, 0.0, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1])
 """The level's variance for each unit of Fisher information that passes."""
 _JUMP_RATES = np.array([0.0] + [1e-4] * 7)
 _FILTERS = (0.0,) * LANES
-_LOG_PRIOR = np.append(-7.0, -2.0 * np.arange(len(_DRIFTS) - 1))
+_LOG_PRIOR = np.append(0.0, -2.0 * np.arange(len(_DRIFTS) - 1))
+_AGAINST_STILLNESS = np.append(7.0, np.zeros(len(_DRIFTS) - 1))
+"""Nats against the filter that never moves, which would hold back a jump, unless forecasts keep failing."""
 _PAIRS = np.array(np.triu_indices(len(_DRIFTS)))
 """A forecast is the mean of two filters', so that half of a change may be taken to pass and half to last."""
 _LARGEST_LEAD = 7.0
@@ -84,7 +86,8 @@ def track(
     forecasts = likelihoods[blocks[known >= 0], places[:, known[known >= 0]]]
     # A block's say is bounded, or one jump would keep the fastest drift ahead for good.
     evidence = np.maximum(forecasts - forecasts.max(axis=0), -_LARGEST_LEAD).sum(axis=1)
-    evidence = _LEARNING_RATE * evidence + _LOG_PRIOR[_PAIRS].mean(axis=0)
+    prior = _LOG_PRIOR - _AGAINST_STILLNESS * (dispersion == 1)
+    evidence = _LEARNING_RATE * evidence + prior[_PAIRS].mean(axis=0)
     shares = np.exp(evidence - evidence.max())
     levels = logit(shares @ chances / shares.sum()) - typical
     return Track(np.repeat(levels, np.diff(ends, prepend=0)), dispersion)
@@ -103,7 +106,8 @@ def _design_effects(squares: np.ndarray) -> np.ndarray:
 def _dispersion(likelihoods: np.ndarray, spans: np.ndarray) -> float:
     """The typical square of the level's change over a lag, in units of what chance explains, or else 1.
 
-    Swings that are over before their labels come are noise, which makes each label worth less.
+    Swings that are over before their labels come are noise, which makes each label worth less. A trend
+    is not, so the mean change is taken off.
     """
     sums = np.add.reduceat(likelihoods, np.unique(spans, return_index=True)[1])
     if len(sums) < 2 * _SPANS:
@@ -111,7 +115,8 @@ def _dispersion(likelihoods: np.ndarray, spans: np.ndarray) -> float:
     best = sums[:, 1:-1].argmax(axis=1) + 1
     below, at, above = sums[np.arange(len(sums)), best + np.array([[-1], [0], [1]])]
     variances = 1 / np.maximum(2 * at - above - below, 1e-12)
-    squares = (best[_SPANS:] - best[:-_SPANS]) ** 2 / (variances[_SPANS:] + variances[:-_SPANS])
+    changes = best[_SPANS:] - best[:-_SPANS]
+    squares = (changes - changes.mean()) ** 2 / (variances[_SPANS:] + variances[:-_SPANS])
     typical = float(np.quantile(squares, _TYPICAL, method="lower"))
     return _SPANS * typical if typical > _LEAST_DISPERSION else 1.0
 
