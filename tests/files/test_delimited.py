@@ -27,8 +27,8 @@ ROWS = [
 ]
 SAVED = {
     "clean": CLEAN,
-    "gzip": gzip.compress(CLEAN.encode()),
-    "gzip in two members": gzip.compress(HEADER.encode()) + gzip.compress(BODY.encode()),
+    "gzip": gzip.compress(CLEAN.encode(), mtime=0),
+    "gzip in two members": gzip.compress(HEADER.encode(), mtime=0) + gzip.compress(BODY.encode()),
     "bzip2": bz2.compress(CLEAN.encode()),
     "xz": lzma.compress(CLEAN.encode()),
     "zstd": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
@@ -87,7 +87,7 @@ def test_another_encoding_is_refused_until_it_is_named(saved, encoding):
         (CLEAN.replace("New York", "Paris, TX"), "Row 2 .* 6 cells"),
         (CLEAN + "d,1705313100\n", "Row 4 .* 2 cells"),
         ('label,text\n0,"open\n1,lost\n', "Row 1 .* never closed"),
-        (gzip.compress(CLEAN.encode())[:-20], "cut-off compressed"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-20], "cut-off compressed"),
         (b"PK\x03\x04 workbook", "Save it as CSV|save it as CSV"),
         ("From a@example.com Mon Jan 15 10:00:00 2024\nSubject: hi\n", "--spam"),
         ("label,label_time\n0,1705312800\n", "--time-field"),
