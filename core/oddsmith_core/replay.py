@@ -20,7 +20,9 @@ from oddsmith_core.sketch.decayed import LiveCounts
 from oddsmith_core.training.schedule import Retrain
 from oddsmith_core.training.trainer import Trainer, Verdict
 
-_STEP_SECONDS = 300.0
+_STEP_SECONDS, _PROMPT_SECONDS = 300.0, 30.0
+_PROMPT_GAIN = 0.5
+"""While the second stage adds more gain than this, it needs fresh counts, and steps are the shorter."""
 _LONGEST_STEP = 4096
 _STEP_SHARES = 1 / 20_000, 1 / 200
 """The least and the most rows in a step, as shares of all the rows before it."""
@@ -47,7 +49,7 @@ class Replay:
         self._sightings: list[Sightings] = []
         self._labels: list[Labels] = []
         self._records = self._rows = self._step_start = self._surprised_at = self._position = 0
-        self._now = -np.inf
+        self._now, self._step_seconds = -np.inf, _STEP_SECONDS
         self._step: list[tuple[Events, np.ndarray]] = []
 
     def play(
@@ -118,7 +120,7 @@ class Replay:
             min(int(self._step_start * share) + 1, _LONGEST_STEP) - taken for share in _STEP_SHARES
         )
         calm = _AFTER_SURPRISE + int((self._step_start - self._surprised_at) * _STEP_SHARES[1]) - taken
-        within_span = int(times[:most].searchsorted(self._now + _STEP_SECONDS))
+        within_span = int(times[:most].searchsorted(self._now + self._step_seconds))
         count = min(max(min(within_span, calm), least, 0), len(times))
         # The counts take in no event of the clock's own time, so events of one time stay in one step.
         latest = times[count - 1] if count else self._step[-1][1][-1]
@@ -155,6 +157,8 @@ class Replay:
         verdict = self.trainer.retrain(len(self.verdicts) + 1, now, plan)
         if verdict.passed:
             self.scorer.predictor = self.trainer.predictor
+            prompt = verdict.figures["second_stage_gain"] > _PROMPT_GAIN
+            self._step_seconds = _PROMPT_SECONDS if prompt else _STEP_SECONDS
         self.verdicts.append(replace(verdict, model=None))
 
 

@@ -364,3 +364,13 @@ def test_three_numbers_that_matter_only_together_are_learned_and_a_missing_one_i
     assert regret(scored, stream) < 2.5
     without = stream_of({"a": a[:2000] + 3, "b": b[:2000] + 3}, np.zeros(2000))
     assert play(replay, replace(without, times=without.times + 30_000)).probabilities[:50].mean() > 0.5
+
+
+def test_a_replay_lets_labels_count_soon_where_scores_follow_the_counts():
+    random, rows = np.random.default_rng(12), np.arange(30_000)
+    visitor = rows // 20
+    stream = stream_of({"visitor": names(visitor)}, random.normal(0, 2, 1500)[visitor])
+    scored, replay = replayed(replace(stream, times=rows * 10.0, label_times=rows * 10.0 + 1))
+    assert replay.verdicts[-1].figures["second_stage_gain"] > 5
+    # A visit is over within 200 seconds, so steps of 300 would show few of its labels to its own rows.
+    assert measure(late(scored.probabilities), late(stream.labels)).gain > 20

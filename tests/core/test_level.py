@@ -150,3 +150,20 @@ def test_sampled_negatives_are_no_bias_to_the_audits():
     }
     audits = Audits(rows_of(np.zeros(kept.sum()), spam[kept], **columns), audited[:0])
     assert audits.enough and not audits.biased
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_burst_is_not_followed_where_earlier_ones_were_over_before_their_labels_came(seed):
+    scores, positive = drawn(np.where(np.arange(20_000) % 2000 >= 1940, 2.5, 0), seed)
+    assert abs(track(scores, positive, np.ones(20_000), lag=200)[-1]) < 0.4
+
+
+def test_heavy_examples_of_long_ago_do_not_hold_the_level_back():
+    scores, positive = drawn(np.repeat([0, np.log(9)], [30_000, 500]), 0)
+    weights = np.where(np.arange(30_500) < 600, 100.0, 1.0)
+    assert track(scores, positive, weights)[-1] == pytest.approx(np.log(9), abs=0.3)
+
+
+def test_a_trend_is_followed_however_late_the_labels_come():
+    scores, positive = drawn(np.linspace(-1, 1, 100_000), 0)
+    assert track(scores, positive, np.ones(100_000), lag=10_000)[-1] == pytest.approx(1, abs=0.1)

@@ -165,7 +165,10 @@ def test_where_nothing_beats_the_base_rate_the_base_rate_serves():
     stream = replace(STREAM[:3000], labels=(np.random.default_rng(1).random(3000) < 0.2).astype(np.int16))
     bench = Bench().add(stream)
     assert bench.retrain().figures["base_rate_only"]
-    np.testing.assert_allclose(bench.score(stream).probabilities, stream.labels.mean(), rtol=0.01)
+    probabilities = bench.score(stream).probabilities
+    assert np.ptp(probabilities) < 0.001
+    # About half of the rate's standard error, since the level leans to the newest labels.
+    assert probabilities.mean() == pytest.approx(stream.labels.mean(), rel=0.02)
 
 
 @pytest.mark.parametrize("leaking", [False, True])

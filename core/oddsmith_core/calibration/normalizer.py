@@ -1,8 +1,9 @@
 """The normalizer: a strictly increasing map from held-out scores to calibrated log-odds.
 
 Scores are centred, clipped at their low and high percentiles and put in bins. The map is linear between a
-few knots, and a penalty on its bends decides how far it departs from one straight line. The penalty is
-chosen by held-out loss. Past the clip it goes on with its last slope, so scores keep their order.
+few knots, and a penalty on its bends decides how far it departs from one straight line. The curves of
+several penalties are averaged, by their held-out likelihood. Past the clip the map goes on with its last
+slope, so scores keep their order.
 """
 
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ _BINS = 128
 _CLIP = 0.0005
 _SEGMENTS = 8
 _PENALTIES = np.array([1e6, 300.0, 30.0, 3.0, 0.3])
+_AGAINST_BENDS = 2.0
+"""Nats, for each step down the penalties. Otherwise chance alone would often put a zigzag ahead."""
 _FLATTEST = 0.01
 _SOFT_FROM = 12.0
 """Larger log-odds are squeezed to below twice this, so that no probability rounds to 0 or 1, or ties."""
@@ -121,7 +124,9 @@ def _fit(
     basis = _basis(knots, places)
     start = np.append(line[0], np.full(len(knots) - 1, line[1]))
     scale = 1 / max(line[1], 0.5) ** 2
-    slopes = _best_curve(basis, by_fold, _PENALTIES * scale, start)
+    curves, losses = _curves(basis, by_fold, _PENALTIES * scale, start)
+    losses += _AGAINST_BENDS * np.arange(len(losses))
+    slopes = np.average(curves, axis=0, weights=np.exp(losses.min() - losses))
     heights = slopes[0] + np.append(0, (slopes[1:] * np.diff(knots)).cumsum())
     return knots, heights
 
@@ -146,22 +151,21 @@ def _bin(
 
 
 @kernel
-def _best_curve(basis: np.ndarray, folds: np.ndarray, penalties: np.ndarray, start: np.ndarray) -> np.ndarray:
+def _curves(
+    basis: np.ndarray, folds: np.ndarray, penalties: np.ndarray, curve: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The curve under each penalty, and its held-out loss."""
     positives, totals = np.zeros(len(basis)), np.zeros(len(basis))
     for fold in folds:
         positives += fold[0]
         totals += fold[1]
-    best, least, curve = start, np.inf, start
-    for penalty in penalties:
-        curve = _newton(basis, positives, totals, penalty, curve)
-        loss = 0.0
+    curves, losses = np.empty((len(penalties), len(curve))), np.zeros(len(penalties))
+    for i, penalty in enumerate(penalties):
+        curves[i] = curve = _newton(basis, positives, totals, penalty, curve)
         for fold in folds:
             rest = _newton(basis, positives - fold[0], totals - fold[1], penalty, curve)
-            loss += _loss(basis, rest, fold[0], fold[1])
-        # A smaller penalty is taken only if it saves half a nat of held-out loss.
-        if loss < least - 0.5:
-            best, least = curve, loss
-    return best
+            losses[i] += _loss(basis, rest, fold[0], fold[1])
+    return curves, losses
 
 
 @kernel

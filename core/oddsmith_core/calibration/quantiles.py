@@ -56,8 +56,8 @@ class Calibration:
         negative = labels == 0
         negative |= not negative.any()
         order, counts = highest.argsort(), counts.astype(np.float64)
-        negatives = highest[order[negative[order]]], counts[order[negative[order]]]
-        quantiles = _quantiles(highest[order], counts[order]), _with_tail(_quantiles(*negatives), *negatives)
+        rising, counts, negative = highest[order], counts[order], negative[order]
+        quantiles = _quantiles(rising, counts), _quantiles_with_tail(rising[negative], counts[negative])
         return cls(normalizer, *np.maximum.accumulate(quantiles, axis=1))
 
     @classmethod
@@ -86,13 +86,13 @@ def _quantiles(rising: np.ndarray, counts: np.ndarray) -> np.ndarray:
     return np.interp(_LEVELS * counts.sum(), counts.cumsum() - counts / 2, rising)
 
 
-def _with_tail(quantiles: np.ndarray, rising: np.ndarray, counts: np.ndarray) -> np.ndarray:
+def _quantiles_with_tail(rising: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """The highest quantiles are at least those of an exponential tail (Weissman 1978).
 
     Otherwise they are too low whenever a few examples happen to be, and no rate below one in so many examples
     could be kept. The tail's scale is from the median of the top scores' spacings, so no one gap decides it.
     """
-    size = min(_SPACINGS, int(_TAIL_SHARE * len(rising)))
+    quantiles, size = _quantiles(rising, counts), min(_SPACINGS, int(_TAIL_SHARE * len(rising)))
     if size < _TAIL_ROWS:
         return quantiles
     top, shares = rising[::-1][: size + 1], counts[::-1][: size + 1].cumsum() / counts.sum()

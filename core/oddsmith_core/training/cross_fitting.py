@@ -29,7 +29,7 @@ from oddsmith_core.training.window import WindowRows
 
 _FEWEST_ROWS, _FEWEST_STACKED = 20, 200
 _LEAST_GAIN = 6.0
-"""Nats: a margin for the level and the normalizer, which are fitted to the very examples that judge them."""
+"""Nats: a margin for the normalizer, which is fitted to the very examples that judge it."""
 _FLAT = 1e-3
 _MOST_SCORES = 2_000_000
 _LAGS, _SETTLING_LAGS = 10, 3
@@ -128,21 +128,24 @@ def fit_later_stages(
     levels -= np.average(levels, weights=weights)
     terms = levels, rows.labels, weights, events, folds
     plain = informed = Calibration.fit(log_odds, *terms)
-    calibrated = plain.normalizer.log_odds(log_odds)
+    calibrated = unstacked = plain.normalizer.log_odds(log_odds)
     if stacks:
         informed = Calibration.fit(scores[stackable], *[each[stackable] for each in terms])
-        calibrated[stackable] = informed.normalizer.log_odds(scores[stackable])
+        calibrated = np.where(stackable[:, None], informed.normalizer.log_odds(scores), unstacked)
 
     totals = np.bincount(rows.labels, weights, len(model.classes))
-    if binary:
-        calibrated = calibrated[:, 0] + levels
-        calibrated += matching_shift(calibrated, weights, totals[1])
-    loss, base_loss = (
-        float(weights @ losses(probabilities_of(calibrated), rows.labels)),
-        entropy(totals) * totals.sum(),
-    )
-    if flat := bool(binary and base_loss - loss < _LEAST_GAIN):
-        plain = informed = _flat(plain, float(np.log((totals[1] + 0.5) / (totals[0] + 0.5))))
+
+    def loss_of(scores: np.ndarray) -> float:
+        if binary:
+            scores = scores[:, 0] + levels
+            scores += matching_shift(scores, weights, totals[1])
+        return float(weights @ losses(probabilities_of(scores), rows.labels))
+
+    loss, base_loss = loss_of(calibrated), float(entropy(totals) * totals.sum())
+    base = float(np.log((totals[1] + 0.5) / (totals[0] + 0.5)))
+    # The base rate would serve with the level too, so what the level saves is no merit of the stages.
+    if flat := binary and min(base_loss, loss_of(np.full((1, 1), base))) - loss < _LEAST_GAIN:
+        plain = informed = _flat(plain, base)
         fitted, loss = model, base_loss
     figures = {
         "log_loss": loss / totals.sum(),
@@ -150,6 +153,7 @@ def fit_later_stages(
         "gain": 100 * (1 - loss / base_loss) if base_loss else 0.0,
         "base_rate_only": flat,
         "second_stage": stacks and not flat,
+        "second_stage_gain": 100 * (loss_of(unstacked) - loss) / base_loss if stacks and not flat else 0.0,
     }
     return replace(fitted, plain=plain, informed=informed), figures
 

@@ -40,6 +40,8 @@ _FIRST = _PERIODS + 1
 """The column of the first count feature."""
 _STRETCHES, _LEVEL_POINTS = 100, 1000
 _STANDARD_ERRORS = 2.0
+_BY_CHANCE = 3.0
+"""Nats that a part may seem to save on steady traffic, since other folds' counts hold its rows' labels."""
 _LEAST_FOR_TREES = 500.0
 """The sum of absolute residuals below which trees have too little to learn from."""
 
@@ -258,7 +260,10 @@ def _hessians(inputs: np.ndarray, hessians: np.ndarray, folds: np.ndarray) -> np
 
 
 def _lasting_share(added: np.ndarray, scores: np.ndarray, targets: _Targets) -> float:
-    """The share of what is `added` that holds out of fold. 0 unless it helps in many periods, not in one."""
+    """The share of what is `added` that holds out of fold, less what chance explains.
+
+    It is 0 unless it helps in many periods, not in one.
+    """
     share, intercepts, merged_periods = 0.5, np.zeros(_PERIODS, np.float32), targets.merged_periods
     for _ in range(4):
         residuals, hessians = targets.derivatives(
@@ -276,4 +281,7 @@ def _lasting_share(added: np.ndarray, scores: np.ndarray, targets: _Targets) -> 
             -1.5, 1.5
         )
         share += step
-    return share if votes.sum() > _STANDARD_ERRORS * np.linalg.norm(votes) else 0.0
+    saved = share * votes.sum() - share**2 * curvatures.sum() / 2
+    if saved <= _BY_CHANCE or votes.sum() <= _STANDARD_ERRORS * np.linalg.norm(votes):
+        return 0.0
+    return share * float(1 - _BY_CHANCE / saved)
