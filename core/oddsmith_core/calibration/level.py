@@ -107,7 +107,7 @@ def _dispersion(likelihoods: np.ndarray, spans: np.ndarray) -> float:
     """The typical square of the level's change over a lag, in units of what chance explains, or else 1.
 
     Swings that are over before their labels come are noise, which makes each label worth less. A trend
-    is not, so the mean change is taken off.
+    is not, so the median change is taken off.
     """
     sums = np.add.reduceat(likelihoods, np.unique(spans, return_index=True)[1])
     if len(sums) < 2 * _SPANS:
@@ -116,7 +116,7 @@ def _dispersion(likelihoods: np.ndarray, spans: np.ndarray) -> float:
     below, at, above = sums[np.arange(len(sums)), best + np.array([[-1], [0], [1]])]
     variances = 1 / np.maximum(2 * at - above - below, 1e-12)
     changes = best[_SPANS:] - best[:-_SPANS]
-    squares = (changes - changes.mean()) ** 2 / (variances[_SPANS:] + variances[:-_SPANS])
+    squares = (changes - np.median(changes)) ** 2 / (variances[_SPANS:] + variances[:-_SPANS])
     typical = float(np.quantile(squares, _TYPICAL, method="lower"))
     return _SPANS * typical if typical > _LEAST_DISPERSION else 1.0
 

@@ -28,11 +28,8 @@ def fair_probabilities(probabilities: np.ndarray, right: np.ndarray, weights: np
 
     A probability of NaN, or a weight of 0, says nothing.
     """
-    probabilities, weights = (
-        probabilities.astype(np.float64),
-        np.minimum(weights, _MOST_WEIGHT, dtype=np.float64),
-    )
-    return _smooth(probabilities, right, weights) * ~_in_bursts(probabilities, right, weights)
+    weights = np.minimum(weights, _MOST_WEIGHT, dtype=np.float64)
+    return _smooth(probabilities.astype(np.float64), right, weights)
 
 
 def among_mistakes(mistaken: np.ndarray) -> np.ndarray:
@@ -51,7 +48,7 @@ def among_mistakes(mistaken: np.ndarray) -> np.ndarray:
     return mistaken & (np.convolve(runs, np.ones(_RUN)) > 0)
 
 
-def _in_bursts(probabilities: np.ndarray, right: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def in_bursts(probabilities: np.ndarray, right: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Long unbroken runs of positives that were a surprise as a whole.
 
     A burst that goes on while it is reported is soon published as likelier than not, and its labels would

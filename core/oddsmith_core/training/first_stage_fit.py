@@ -7,6 +7,7 @@ fit's posterior.
 """
 
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
@@ -19,9 +20,10 @@ from oddsmith_core.kernels.ragged import Ragged
 from oddsmith_core.maxent.design_matrix import Design, Groups
 from oddsmith_core.maxent.solver import Solver
 from oddsmith_core.model.first_stage import FirstStage
-from oddsmith_core.training.admission import Admission, FitContext, design_of
+from oddsmith_core.training.admission import Admission, FitContext
 from oddsmith_core.training.delays import lag_of
 from oddsmith_core.training.memory import Memory
+from oddsmith_core.training.periods import Periods
 from oddsmith_core.training.priors import Priors, out_of_fold_derivatives, word_factors
 from oddsmith_core.training.tuning import FOLDS
 from oddsmith_core.training.window import WindowRows
@@ -91,8 +93,10 @@ def sweep(
     keys, present = rows.keys, rows.labels >= 0
     if not present.all():
         keys = Ragged.from_lengths(keys.lengths * present, keys[present].values)
-    lag = lag_of(rows, contenders[0])
-    design, periods = design_of(context, expansion, keys, rows.times, rows.labels, lag, admission)
+    periods = Periods()
+    if context.outputs == 1 and context.tuning.period_intercepts:
+        periods = Periods.of(rows.times, rows.labels, contenders[0], lag_of(rows, contenders[0]))
+    design = Design(chain(expansion.parts(keys, rows.times), periods.parts()), len(rows), admission)
     own, places = slice(len(design.keys) - periods.count), remembered.find(design.keys)
 
     tails = periods.factors(rows.labels, contenders[0])
