@@ -100,11 +100,11 @@ def unequal_delays(random: np.random.Generator) -> Scenario:
 
 
 def report_burst(random: np.random.Generator) -> Scenario:
-    """From halfway, the only labels are 300 reports of one run of messages that the model has missed."""
+    """From halfway, the only labels are 300 reports of one run of events that the model has missed."""
     run, content = (_PLACES >= 0.5) & (_PLACES < 0.5 + 300 / _ROWS), random.normal(size=_ROWS)
     content[run] = -1
-    text = np.where(run, "please open the shared file now", "here are the notes from today")
-    scenario = _clicks(random, 4 * content + 20 * run, content=content, text=text)
+    sender = np.where(run, 100, random.integers(0, 100, _ROWS))
+    scenario = _clicks(random, 4 * content + 20 * run, content=content, sender=_names(sender))
     scenario.labels[(_PLACES >= 0.5) & ~run] = NO_LABEL
     return scenario
 

@@ -210,6 +210,26 @@ def test_two_hours_of_false_clicks_are_not_learned_as_an_effect_of_the_hour():
     assert scored.probabilities[next_day].mean() == pytest.approx(stream.truth[next_day].mean(), rel=0.15)
 
 
+@pytest.mark.parametrize(("reports", "copies"), [(250, True), (250, False), (8, False)])
+def test_a_burst_of_reports_raises_its_own_kind_of_event_and_no_other(reports, copies):
+    rows = np.arange(7000)
+    site, ad = np.random.default_rng(0).integers(0, [[30], [10]], (2, len(rows)))
+    reported, later = (rows >= 5000) & (rows < 5000 + reports), rows >= 6000
+    run = reported | (later & (rows % 100 == 0))
+    site[run], ad[run] = 99, 3 if copies else ad[run]
+    stream = stream_of({"site": names(site), "ad": names(ad)}, np.sin(site) + np.cos(ad) / 2 - 2.5)
+    labels = np.where(reported, 1, np.where(rows < 5000, stream.labels, NO_LABEL))
+    probabilities, others = replayed(replace(stream, labels=labels))[0].probabilities, later & ~run
+    assert probabilities[others].mean() == pytest.approx(stream.truth[others].mean(), rel=0.2)
+    assert probabilities[later & run].mean() > (0.7 if reports > 100 else 0.15)
+
+
+def test_runs_of_positives_are_no_bursts_where_few_negatives_are_kept():
+    stream = clicks(40_000, base=0.0)
+    scored, _ = replayed(stream, keep_negatives=0.05)
+    assert late(scored.probabilities).mean() == pytest.approx(late(stream.truth).mean(), rel=0.04)
+
+
 def test_probabilities_do_not_sink_while_the_label_feed_is_down():
     stream = Simulator(3, rate=20, click_delay=20, longest_delay=250).take(120_000)
     stops, resumes = stream.times[80_000], stream.times[80_000] + 900

@@ -9,7 +9,7 @@ from scipy.special import expit
 
 from oddsmith_core.calibration import level
 from oddsmith_core.calibration.level import matching_shift
-from oddsmith_core.calibration.selection_bias import fair_probabilities
+from oddsmith_core.calibration.selection_bias import fair_probabilities, in_bursts
 from oddsmith_core.training.audits import Audits
 from tests.core.windows import rows_of
 
@@ -102,9 +102,19 @@ def test_a_burst_of_reported_mistakes_is_no_fair_sample(start):
 def test_a_run_that_goes_on_while_it_is_reported_is_no_fair_sample():
     probabilities = np.append(np.full(500, 0.3), np.linspace(0.6, 0.9, 100))
     positive = np.append(np.arange(500) % 10 < 3, np.ones(100, bool))
-    assert (fair_probabilities(probabilities, positive, np.ones(600)) > 0.5).tolist() == [True] * 500 + [
-        False
-    ] * 100
+    assert in_bursts(probabilities, positive, np.ones(600)).tolist() == [False] * 500 + [True] * 100
+
+
+def test_a_short_run_is_a_burst_only_until_a_negative_follows():
+    probabilities, positive = np.full(107, 0.05), (np.arange(107) >= 100) & (np.arange(107) < 106)
+    assert in_bursts(probabilities[:-1], positive[:-1], np.ones(106)).sum() == 6
+    assert not in_bursts(probabilities, positive, np.ones(107)).any()
+
+
+def test_a_jump_is_not_taken_for_a_swing_where_the_window_spans_few_lags():
+    scores, positive = drawn(np.repeat([0, np.log(9)], [30_000, 1500]), 3)
+    found = level.track(scores, positive, np.ones(31_500), np.arange(31_500), 37_500)
+    assert found.dispersion == 1 and found.levels[-1] == pytest.approx(np.log(9), abs=0.2)
 
 
 def test_a_weak_model_and_a_jump_of_the_base_rate_are_both_fair():

@@ -13,8 +13,9 @@ from oddsmith_core.features.splines import Splines
 from oddsmith_core.maxent.design_matrix import Design, Groups
 from oddsmith_core.training.decay import Decay
 from oddsmith_core.training.memory import Memory
-from oddsmith_core.training.priors import Priors, word_factors
+from oddsmith_core.training.priors import Priors
 from oddsmith_core.training.tuning import Tuning
+from oddsmith_core.training.word_priors import WordPriors
 from tests.core.records import READER, batch
 from tests.core.streams import Bench, logit, names, stream_of
 from tests.core.windows import keys_for
@@ -150,11 +151,25 @@ def test_a_word_is_held_by_its_log_count_ratio_in_each_lane():
     parts = Expansion([], Splines(), 0).parts(features, np.zeros(300))
     design = Design(parts, 300, lambda _, counts: counts > 0)
     weights = (random.random((300, 8)) * (labels != NO_LABEL)[:, None]).astype(np.float32)
-    factors, words = word_factors(design, labels, weights, 1)[0], kinds_of(design.keys) == WORD
+    priors, words = WordPriors(design, labels, weights, 1), kinds_of(design.keys) == WORD
+    factors = priors.factors[0]
+    loose, tight = (
+        priors.weighted_means(np.full(len(words), each))[0] / (each * factors) for each in (1e-3, 1e3)
+    )
     assert words.sum() >= 5 and (factors[~words] == 1).all()
+    assert not loose[~words].any() and abs(tight).max() < 1e-3
     rate = (weights[labels == 1].sum(axis=0) + 1) / (weights.sum(axis=0) + 2)
-    for key, found in zip(design.keys[words], factors[words], strict=True):
+    for key, found, mean in zip(design.keys[words], factors[words], loose[words], strict=True):
         rows = features.row_indices[features.values == key]
         ham, spam = (weights[rows[labels[rows] == label]].sum(axis=0) for label in (0, 1))
         ratio = np.log((spam / rate + 1) / (ham / (1 - rate) + 1))
         assert found == pytest.approx(1 / (0.1 + ratio**2), rel=1e-3)
+        assert mean == pytest.approx(ratio / 5, abs=0.01)
+
+
+def test_words_are_never_loosened_past_the_usual_level_by_a_few_texts():
+    words = Groups(READER.events(batch({"text": "dear sir"}))[0].features.values)
+    priors, derivatives = Priors(), np.array([[2.0], [0.01], [0.0]]) * words.is_word
+    for _ in range(20):
+        priors = priors.step(words, derivatives, longest=1.0)[0]
+    assert priors.of(words) == pytest.approx(Priors().of(words), rel=0.1)

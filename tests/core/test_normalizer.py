@@ -54,6 +54,15 @@ def test_a_bent_truth_is_followed_where_a_line_would_miss():
     assert np.abs(fitted(SCORES, truth > CHANCES).probabilities(SCORES) - truth).mean() < 0.012
 
 
+def test_chance_seldom_bends_the_map_of_scores_that_are_right():
+    points, errors = np.linspace(-3, 3, 50), []
+    for seed in range(40):
+        positive = expit(SCORES) > np.random.default_rng(seed).random(len(SCORES))
+        log_odds = fitted(SCORES, positive).log_odds(points)
+        errors.append(np.std(log_odds - np.polyval(np.polyfit(points, log_odds, 1), points)))
+    assert np.mean(errors) < 0.015
+
+
 def test_weights_undo_the_sampling_of_negatives():
     scores, random = SCORES.repeat(30), np.random.default_rng(1)
     positive = expit(scores - 3) > random.random(len(scores))

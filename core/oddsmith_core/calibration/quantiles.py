@@ -9,8 +9,8 @@ from oddsmith_core.data.logits import sigmoid, targets
 
 _LEVELS = np.concatenate([[0], sigmoid(2.5 * np.sinh(np.linspace(-2.2, 2.2, 255))), [1]])
 """The ranks at which quantiles are stored. They crowd towards the ends, where thresholds are set."""
-_TAIL_ROWS, _RAREST = 5, 1e-6
-_SPACINGS, _TAIL_SHARE = 30, 0.1
+_ANCHORS, _RAREST = 3, 1e-6
+_FEWEST_SPACINGS, _SPACINGS, _TAIL_SHARE = 5, 30, 0.1
 
 
 @dataclass(frozen=True)
@@ -93,11 +93,11 @@ def _quantiles_with_tail(rising: np.ndarray, counts: np.ndarray) -> np.ndarray:
     could be kept. The tail's scale is from the median of the top scores' spacings, so no one gap decides it.
     """
     quantiles, size = _quantiles(rising, counts), min(_SPACINGS, int(_TAIL_SHARE * len(rising)))
-    if size < _TAIL_ROWS:
+    if size < _FEWEST_SPACINGS:
         return quantiles
     top, shares = rising[::-1][: size + 1], counts[::-1][: size + 1].cumsum() / counts.sum()
     spacings = -np.diff(top) / (np.diff(np.log(shares)) + 1e-12)
-    # About a standard error is added, so that a flag errs towards too few.
-    scale = np.median(spacings) / np.log(2) * (1 + size**-0.5)
-    rarities = np.log(shares[_TAIL_ROWS - 1] / np.maximum(1 - _LEVELS, _RAREST))
-    return np.where(rarities > 0, np.maximum(top[_TAIL_ROWS - 1] + scale * rarities, quantiles), quantiles)
+    scale, rarities = np.median(spacings) / np.log(2), -np.log(np.maximum(1 - _LEVELS, _RAREST))
+    # It starts from the very highest scores, since a tail is often lighter there than below them.
+    tail = top[:_ANCHORS].mean() + scale * (np.log(shares[:_ANCHORS]).mean() + rarities)
+    return np.where(shares[_ANCHORS - 1] > 1 - _LEVELS, np.maximum(tail, quantiles), quantiles)

@@ -20,7 +20,7 @@ _HANDICAP = 0.8
 """On the selected states' likelihoods, so that they do not win where the model is no better than chance."""
 _MOST_WEIGHT = 20.0
 _RUN = 5
-_BURST_LABELS, _BURST_NATS = 20, 10.0
+_BURST_LABELS, _NEWEST_BURST_LABELS, _BURST_NATS = 20, 3, 10.0
 
 
 def fair_probabilities(probabilities: np.ndarray, right: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -49,14 +49,16 @@ def among_mistakes(mistaken: np.ndarray) -> np.ndarray:
 
 
 def in_bursts(probabilities: np.ndarray, right: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Long unbroken runs of positives that were a surprise as a whole.
+    """Unbroken runs of positives that were a surprise as a whole, and are long or have not ended.
 
     A burst that goes on while it is reported is soon published as likelier than not, and its labels would
     then pass for those of a higher level. In a fair sample, a run's log loss is 1 on average.
     """
     runs = np.cumsum(~right)
     losses = -np.log(np.nan_to_num(probabilities, nan=1.0).clip(1e-9)) * np.minimum(weights, 1) * right
-    bursts = (np.bincount(runs, right) >= _BURST_LABELS) & (np.bincount(runs, losses) > _BURST_NATS)
+    lengths = np.bincount(runs, right)
+    fewest = np.where(np.arange(len(lengths)) == len(lengths) - 1, _NEWEST_BURST_LABELS, _BURST_LABELS)
+    bursts = (lengths >= fewest) & (np.bincount(runs, losses) > _BURST_NATS)
     return bursts[runs] & right
 
 

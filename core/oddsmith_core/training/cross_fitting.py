@@ -94,6 +94,9 @@ def held_out_of(
         current = ChangePoints(state.changes).of(own.keys, own.times).lengths == 0
         current &= state.history.had(own.served["model"], tuning.mature_share)
         current &= ~np.isnan(own.served["expected"])
+        current &= own.times >= _mature_from(
+            times, rows.labels[usable], state.remembered, tuning.mature_share
+        )
         log_odds[current, 0] = logit(own.served["expected"][current])
     stackable = counted & (own.count_features.lengths > 1) & state.history.had(own.served["model"])
     events = own.sampling_weights * sampling_weights
@@ -161,6 +164,16 @@ def fit_later_stages(
 
 def enough_to_calibrate(labels: np.ndarray) -> bool:
     return has_two_classes(labels, _FEWEST_ROWS)
+
+
+def _mature_from(times: np.ndarray, labels: np.ndarray, remembered: int, share: float) -> float:
+    """The time by which this share of each class had come. A log may begin with hardly any of one."""
+    in_window = share - (1 - share) * remembered / len(times)
+    if in_window <= 0:
+        return -np.inf
+    return float(
+        max(own[int(in_window * len(own))] for label in (0, 1) if len(own := times[labels == label]))
+    )
 
 
 def _flat(calibration: Calibration, log_odds: float) -> Calibration:

@@ -24,9 +24,10 @@ from oddsmith_core.training.admission import Admission, FitContext
 from oddsmith_core.training.delays import lag_of
 from oddsmith_core.training.memory import Memory
 from oddsmith_core.training.periods import Periods
-from oddsmith_core.training.priors import Priors, out_of_fold_derivatives, word_factors
+from oddsmith_core.training.priors import Priors, out_of_fold_derivatives
 from oddsmith_core.training.tuning import FOLDS
 from oddsmith_core.training.window import WindowRows
+from oddsmith_core.training.word_priors import WordPriors
 
 CONTENDER_LANES = (0, 1 + FOLDS, 2 + FOLDS)
 """The lanes of the model that serves and of its two challengers. Lanes 1 to `FOLDS` are the folds."""
@@ -167,8 +168,8 @@ class _LaneModels:
         self._context, self._design, self._expansion, self._rows = context, design, expansion, rows
         self._examples = _by_lane(contenders)
         self._examples[np.arange(len(rows)), 1 + rows.folds] = 0
-        self._factors = word_factors(design, rows.labels, self._examples, context.outputs)
-        self._factors[:, len(design.keys) - len(tails) :] *= tails[:, None]
+        self._words = WordPriors(design, rows.labels, self._examples, context.outputs)
+        self._words.factors[:, len(design.keys) - len(tails) :] *= tails[:, None]
         self.weights = aligned_zeros((context.outputs, len(design.keys), LANES), np.float32)
 
     def start(
@@ -176,13 +177,14 @@ class _LaneModels:
     ) -> None:
         """From the `warm` models' weights, or else from the memory's. `places` are the features' in it."""
         design = self._design
-        self._old_hessians, self._weighted_means = (
+        self._old_hessians, self._old_weighted_means = (
             _gathered(each, places, self._context.outputs)[..., None] * _by_lane(fades[:, None])[0]
             if len(memory.keys)
             else np.zeros((1, 1, 1), np.float32)
             for each in (memory.hessians, memory.weighted_means)
         )
-        self.weights[:] = self._weighted_means / (self._precisions(priors) + self._old_hessians)
+        precisions, weighted_means = self._prior(priors)
+        self.weights[:] = weighted_means / (precisions + self._old_hessians)
         if warm:
             found = warm.table.find(design.keys)
             self.weights[:, found != ABSENT] = warm.weights[:, found[found != ABSENT]]
@@ -191,13 +193,13 @@ class _LaneModels:
 
     def fit(self, priors: Priors, shares: np.ndarray) -> np.ndarray:
         """Under these priors and the memory. Returns `out_of_fold_derivatives`, with these `shares`."""
-        weights, groups, own = self.weights, self._design.groups, self._precisions(priors)
+        weights, groups, (own, weighted_means) = self.weights, self._design.groups, self._prior(priors)
         precisions = np.add(own, self._old_hessians, out=np.empty_like(weights))
         # The solver's prior has the mean 0.
-        weights -= self._weighted_means / precisions
+        weights -= weighted_means / precisions
         hessians = _converge(self._context, self.solver, weights, precisions)
         _recentre(self._design, self._rows.labels, self._examples[:, 0], weights, precisions)
-        weights += self._weighted_means / precisions
+        weights += weighted_means / precisions
         self.priors, self.hessians = own[..., 0].copy(), hessians[..., 0] + self._old_hessians[..., 0]
         precisions += hessians
         shrinkages = np.divide(own, precisions, out=precisions)
@@ -207,11 +209,12 @@ class _LaneModels:
         derivatives[:, np.isin(groups.distinct, [0, *self._expansion.changes.groups])] = 0
         return derivatives
 
-    def _precisions(self, priors: Priors) -> np.ndarray:
+    def _prior(self, priors: Priors) -> tuple[np.ndarray, np.ndarray]:
+        """Each weight's own precision, and its mean times its precision, with the memory's."""
         groups = self._design.groups
-        return (
-            self._factors * _precisions(self._context, priors, groups, self._expansion)[groups.members, None]
-        )
+        precisions = _precisions(self._context, priors, groups, self._expansion)[groups.members]
+        weighted_means = self._words.weighted_means(precisions) + self._old_weighted_means
+        return self._words.factors * precisions[:, None], weighted_means
 
 
 def _remembered(
@@ -241,7 +244,7 @@ def update(
     design = Design(first.expansion.parts(rows.keys, rows.times), len(rows), admission)
     places = first.table.find(design.keys)
     lane_weights = np.repeat(weights[:, None], LANES, axis=1)
-    factors = word_factors(design, rows.labels, lane_weights, context.outputs)[..., 0]
+    factors = WordPriors(design, rows.labels, lane_weights, context.outputs).factors[..., 0]
     own_precisions = (
         factors * _precisions(context, priors, design.groups, first.expansion)[design.groups.members]
     )

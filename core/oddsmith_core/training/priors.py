@@ -12,17 +12,18 @@ import numpy as np
 
 from oddsmith_core.data.feature_keys import CROSS
 from oddsmith_core.kernels.jit import kernel
-from oddsmith_core.kernels.lanes import load, store
-from oddsmith_core.maxent.design_matrix import Design, Groups
+from oddsmith_core.maxent.design_matrix import Groups
 from oddsmith_core.maxent.solver import Solver
 from oddsmith_core.training.tuning import FOLDS
 
 _USUAL_LEVELS = np.log([4.0, 0.07])
-_HYPERPRECISIONS = np.array([0.5, 5.0])
+_HYPERPRECISIONS = np.array([0.5, 30.0])
 """How firmly a group is held to its level: for values, and for words, whose loss a few texts dominate."""
 _INTERCEPT = 0.05
 _RANGE = 7.0
 _STANDARD_ERRORS = 3.5
+_LOOSEST = np.array([-_RANGE, _USUAL_LEVELS[1]])
+"""Where texts are told apart with ease, looser words always seem better, but only the scale changes."""
 _TIGHTEST = 3.5
 """The largest level. Tighter priors gain little, and are slow to loosen when a field begins to matter."""
 _PERIOD_RANGE = 1.0, 100.0
@@ -52,11 +53,13 @@ class Priors:
         # The Hessians leave out how features move together, so Newton's steps are halved.
         by_level = np.bincount(groups.is_word, gradients, 2) + 0.2 * (self.levels - _USUAL_LEVELS)
         common = np.clip(-by_level / (2 * np.bincount(groups.is_word, hessians, 2) + 1), -longest, longest)
+        common = np.clip(self.levels + common, _LOOSEST, _TIGHTEST) - self.levels
         own = -(gradients + hessians * common[groups.is_word] + hyperprecisions * offsets) / (
             2 * (hessians + hyperprecisions)
         )
         # A very tight prior has next to no gradient, so it is loosened at once where the folds are sure.
         sure = gradients > _STANDARD_ERRORS * np.sqrt(hessians) + 1e-12
+        sure &= (groups.is_word == 0) | (self.levels[1] + offsets > _USUAL_LEVELS[1] + 1)
         released = -np.log1p(gradients[sure] / (hessians[sure] + 1e-30)).clip(0, _RANGE / 2)
         own = np.clip(own, -longest, longest)
         # The loss that a useless group adds falls with the square of its precision. This brings it to a nat.
@@ -66,7 +69,7 @@ class Priors:
         # Groups that the window lacks keep their factors, for their features in the memory.
         known, places = np.unique(np.append(groups.distinct, self.groups[:_MOST_GROUPS]), return_index=True)
         offsets = np.append(np.clip(offsets + own, -_RANGE, _RANGE), self.offsets)[places]
-        stepped = Priors(np.clip(self.levels + common, -_RANGE, _TIGHTEST), known, offsets, self.periods)
+        stepped = Priors(self.levels + common, known, offsets, self.periods)
         return stepped, float(gradients @ np.expm1(-common[groups.is_word] - own))
 
     def with_periods(self, intercepts: np.ndarray, hessians: np.ndarray) -> "Priors":
@@ -81,28 +84,6 @@ class Priors:
     def _offsets_of(self, groups: Groups) -> np.ndarray:
         places = np.minimum(self.groups.searchsorted(groups.distinct), len(self.groups) - 1)
         return np.where(self.groups[places] == groups.distinct, self.offsets[places], 0.0)
-
-
-def word_factors(design: Design, labels: np.ndarray, weights: np.ndarray, outputs: int) -> np.ndarray:
-    """Each feature's own factor on its precision, of the shape (outputs, features, lanes), or with no words
-    (outputs, features, 1).
-
-    A word with a large log-count ratio between the classes is held loosely, and any other tightly, as in
-    Wang and Manning's NBSVM (2012). Each lane judges that from its own examples.
-    """
-    groups, matrix = design.groups, design.matrix
-    factors = np.ones(
-        (outputs, len(groups.members), weights.shape[1] if groups.is_word.any() else 1), np.float32
-    )
-    if groups.is_word.any():
-        words = np.flatnonzero(groups.is_word[groups.members])
-        totals = _weigh(matrix.starts, matrix.rows, words, labels.clip(0), weights, max(outputs, 2))
-        everything = totals.sum(axis=0)
-        for output, own in enumerate(totals[-outputs:]):
-            rate = (own[0] + 1) / (everything[0] + 2)
-            ratio = np.log((own[1:] / rate + 1) / (np.maximum(everything[1:] - own[1:], 0) / (1 - rate) + 1))
-            factors[output, words] = 1 / (0.1 + ratio * ratio)
-    return factors
 
 
 def out_of_fold_derivatives(
@@ -122,27 +103,6 @@ def out_of_fold_derivatives(
         found = solver.compare(output, 1 + folds, shares)
         _derive(groups.members, weights[output], shrinkages[output], found, sums)
     return sums
-
-
-@kernel
-def _weigh(
-    starts: np.ndarray,
-    rows: np.ndarray,
-    chosen: np.ndarray,
-    labels: np.ndarray,
-    weights: np.ndarray,
-    classes: int,
-) -> np.ndarray:
-    """The weight of each class by lane: among all examples, and then among those with each chosen feature."""
-    width = 1 + len(chosen)
-    totals = np.zeros((classes * width, weights.shape[1]), np.float32)
-    for row, label in enumerate(labels):
-        store(totals, label * width, load(totals, label * width) + load(weights, row))
-    for i, feature in enumerate(chosen):
-        for k in range(np.uint64(starts[feature]), np.uint64(starts[feature + 1])):
-            at = labels[rows[k]] * width + 1 + i
-            store(totals, at, load(totals, at) + load(weights, rows[k]))
-    return totals.reshape(classes, width, weights.shape[1])
 
 
 @kernel

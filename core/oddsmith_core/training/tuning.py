@@ -62,7 +62,7 @@ class Tuning:
     level: bool = True
     fairness: bool = True
     mature_share: float = 0.3
-    """A served score is held out for later stages if its model knew this share of the examples so far."""
+    """A served score is held out for later stages if its model knew this share of each class so far."""
 
     # The gate
     gate_rows: int = 2000
