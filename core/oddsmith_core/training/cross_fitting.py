@@ -171,9 +171,7 @@ def _mature_from(times: np.ndarray, labels: np.ndarray, remembered: int, share: 
     in_window = share - (1 - share) * remembered / len(times)
     if in_window <= 0:
         return -np.inf
-    return float(
-        max(own[int(in_window * len(own))] for label in (0, 1) if len(own := times[labels == label]))
-    )
+    return max(float(np.quantile(times[labels == label], in_window)) for label in np.unique(labels))
 
 
 def _flat(calibration: Calibration, log_odds: float) -> Calibration:
