@@ -154,7 +154,7 @@ def test_a_word_is_held_by_its_log_count_ratio_in_each_lane():
     priors, words = WordPriors(design, labels, weights, 1), kinds_of(design.keys) == WORD
     factors = priors.factors[0]
     loose, tight = (
-        priors.weighted_means(np.full(len(words), each))[0] / (each * factors) for each in (1e-3, 1e3)
+        priors.added_to(0, np.full(len(words), each))[0] / (each * factors) for each in (1e-3, 1e3)
     )
     assert words.sum() >= 5 and (factors[~words] == 1).all()
     assert not loose[~words].any() and abs(tight).max() < 1e-3

@@ -66,6 +66,12 @@ def statistics_by_group(features: Ragged, vectors: Ragged, slots: np.ndarray, co
     return found.view(np.int8).reshape(*found.shape, STATISTICS)
 
 
+def logged_by_group(features: Ragged, vectors: Ragged, slots: np.ndarray, count: int) -> np.ndarray:
+    """Whether each event has a vector for each group. Its statistics cannot tell, since they may all be 0."""
+    ones = np.ones_like(vectors.values)
+    return _by_group(features.starts, features.values, vectors.starts, ones, slots, count)[:, 1:] != 0
+
+
 @kernel
 def _by_group(
     starts: np.ndarray,

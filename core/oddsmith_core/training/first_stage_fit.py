@@ -213,7 +213,7 @@ class _LaneModels:
         """Each weight's own precision, and its mean times its precision, with the memory's."""
         groups = self._design.groups
         precisions = _precisions(self._context, priors, groups, self._expansion)[groups.members]
-        weighted_means = self._words.weighted_means(precisions) + self._old_weighted_means
+        weighted_means = self._words.added_to(self._old_weighted_means, precisions)
         return self._words.factors * precisions[:, None], weighted_means
 
 

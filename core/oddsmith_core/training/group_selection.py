@@ -1,6 +1,5 @@
 """Which groups' count features the second stage reads, and which the scorer logs, by Rao's score test."""
 
-from dataclasses import replace
 from itertools import compress
 from typing import NamedTuple
 
@@ -10,7 +9,7 @@ from oddsmith_core.data.feature_keys import CROSS, groups_of
 from oddsmith_core.data.groups import GroupReader, slot_table
 from oddsmith_core.features.pairs import Pairs
 from oddsmith_core.kernels.jit import kernel
-from oddsmith_core.sketch.count_features import STATISTICS, statistics_by_group
+from oddsmith_core.sketch.count_features import STATISTICS, logged_by_group, statistics_by_group
 from oddsmith_core.training.tuning import Tuning
 from oddsmith_core.training.window import WindowRows
 
@@ -41,7 +40,8 @@ def select_groups(
     many = tuning.stacker_rows // 2
     latest = rows[-many:]
     is_logged, shares = _coverage(latest, groups)
-    scores = _chi_squares(_statistics(latest, groups), is_logged, residuals[-many:], hessians[-many:])
+    statistics = statistics_by_group(latest.keys, latest.count_features, slot_table(groups), len(groups))
+    scores = _chi_squares(statistics[:, 1:], is_logged, residuals[-many:], hessians[-many:])
     # What chance does not explain grows with the rows, and a group that only surveys log has few.
     scores += (scores - _CHANCE).clip(0) * (1 / shares - 1)
     best = [groups[i] for i in np.argsort(-scores, kind="stable")[: tuning.stacker_groups]]
@@ -53,17 +53,9 @@ def select_groups(
     return ChosenGroups(sorted([*compress(best, complete)][: _FEWEST_GROUPS + int(affordable)]), logged)
 
 
-def _statistics(rows: WindowRows, groups: list[int]) -> np.ndarray:
-    return statistics_by_group(rows.keys, rows.count_features, slot_table(groups), len(groups))[:, 1:]
-
-
 def _coverage(rows: WindowRows, groups: list[int]) -> tuple[np.ndarray, np.ndarray]:
-    """Whether each row has logged each group, and the share of a group's rows that have, which is never 0.
-
-    The statistics cannot tell, since those of a very common value are all 0.
-    """
-    marks = replace(rows.count_features, values=np.ones_like(rows.count_features.values))
-    is_logged = _statistics(replace(rows, count_features=marks), groups).view(np.uint64)[..., 0] != 0
+    """Whether each row has logged each group, and the share of a group's rows that have, which is never 0."""
+    is_logged = logged_by_group(rows.keys, rows.count_features, slot_table(groups), len(groups))
     having = np.count_nonzero(GroupReader(groups).columns(rows.keys), axis=1)
     return is_logged, (np.count_nonzero(is_logged, axis=0) + 1) / (having + 1)
 

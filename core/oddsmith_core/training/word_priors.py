@@ -37,12 +37,14 @@ class WordPriors:
                 self._ratios[output] = np.log((own[1:] / rate + 1) / (others / (1 - rate) + 1))
             self.factors[:, words] = 1 / (0.1 + self._ratios**2)
 
-    def weighted_means(self, precisions: np.ndarray) -> np.ndarray:
-        """Each feature's mean times its precision. `precisions` are by feature, before the `factors`."""
+    def added_to(self, weighted_means: np.ndarray, precisions: np.ndarray) -> np.ndarray:
+        """With each word's mean times its precision. `precisions` are by feature, before the `factors`."""
+        if not len(self._words):
+            return weighted_means
         found, own = np.zeros_like(self.factors), precisions[self._words, None]
         means = self._ratios * (_SHARE / (1 + own / _TIGHT))
         found[:, self._words] = means * own * self.factors[:, self._words]
-        return found
+        return found + weighted_means
 
 
 @kernel
