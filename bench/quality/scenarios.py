@@ -99,14 +99,21 @@ def unequal_delays(random: np.random.Generator) -> Scenario:
     return scenario
 
 
-def report_burst(random: np.random.Generator) -> Scenario:
+def report_burst(random: np.random.Generator, of_text: bool = False) -> Scenario:
     """From halfway, the only labels are 300 reports of one run of events that the model has missed."""
     run, content = (_PLACES >= 0.5) & (_PLACES < 0.5 + 300 / _ROWS), random.normal(size=_ROWS)
     content[run] = -1
     sender = np.where(run, 100, random.integers(0, 100, _ROWS))
-    scenario = _clicks(random, 4 * content + 20 * run, content=content, sender=_names(sender))
+    text = np.where(run, "please open the shared file now", "here are the notes from today")
+    source = text if of_text else _names(sender)
+    scenario = _clicks(random, 4 * content + 20 * run, content=content, source=source)
     scenario.labels[(_PLACES >= 0.5) & ~run] = NO_LABEL
     return scenario
+
+
+def text_reports(random: np.random.Generator) -> Scenario:
+    """The same, of messages."""
+    return report_burst(random, of_text=True)
 
 
 def huge_weight(random: np.random.Generator) -> Scenario:
@@ -120,6 +127,6 @@ SCENARIOS: dict[str, Callable[[np.random.Generator], Scenario]] = {
     each.__name__: each
     for each in (
         *(steady, smooth, drift, jump, changed_value, new_campaigns, long_tail),
-        *(conversions, unequal_delays, report_burst, huge_weight),
+        *(conversions, unequal_delays, report_burst, text_reports, huge_weight),
     )
 }

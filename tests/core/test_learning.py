@@ -40,6 +40,11 @@ def test_probabilities_come_close_to_the_truth():
     assert late(scored.probabilities).mean() == pytest.approx(late(stream.truth).mean(), rel=0.03)
 
 
+def test_steady_traffic_seldom_gets_a_second_stage():
+    verdicts = [verdict for seed in range(3) for verdict in late(replayed(clicks(20_000, seed))[1].verdicts)]
+    assert np.mean([verdict.figures["second_stage"] for verdict in verdicts]) < 0.2
+
+
 def test_unknown_and_missing_values_are_scored_as_ordinary():
     stream = clicks(20_000, base=-3.0)
     odd = stream_of({"site": ["new"], "ad": ["new"], "colour": ["new"]}, np.zeros(1))
@@ -224,10 +229,24 @@ def test_a_burst_of_reports_raises_its_own_kind_of_event_and_no_other(reports, c
     assert probabilities[later & run].mean() > (0.7 if reports > 100 else 0.15)
 
 
-def test_runs_of_positives_are_no_bursts_where_few_negatives_are_kept():
-    stream = clicks(40_000, base=0.0)
-    scored, _ = replayed(stream, keep_negatives=0.05)
-    assert late(scored.probabilities).mean() == pytest.approx(late(stream.truth).mean(), rel=0.04)
+@pytest.mark.parametrize("shift", [5, 20])
+def test_a_jump_to_nearly_all_positives_is_no_burst(shift):
+    rows = np.arange(5000)
+    site = np.random.default_rng(0).integers(0, 30, len(rows))
+    stream = stream_of(
+        {"site": names(site), "day": names(rows // 1000)}, np.sin(site) - 2 + shift * (rows >= 4000)
+    )
+    assert replayed(stream)[0].probabilities[4200:].mean() == pytest.approx(
+        stream.truth[4200:].mean(), abs=0.05
+    )
+
+
+@pytest.mark.parametrize(("together", "tick", "delays"), [(100, 1, (2.5, 0.5)), (200, 60, (20, 5))])
+def test_events_of_one_time_whose_labels_come_class_by_class_are_no_swing(together, tick, delays):
+    stream = clicks(10_000)
+    times = np.arange(10_000.0) // together * tick
+    scored, _ = replayed(replace(stream, times=times, label_times=times + np.take(delays, stream.labels)))
+    assert late(scored.probabilities).mean() == pytest.approx(late(stream.truth).mean(), rel=0.06)
 
 
 def test_probabilities_do_not_sink_while_the_label_feed_is_down():

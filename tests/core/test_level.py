@@ -9,7 +9,7 @@ from scipy.special import expit
 
 from oddsmith_core.calibration import level
 from oddsmith_core.calibration.level import matching_shift
-from oddsmith_core.calibration.selection_bias import fair_probabilities, in_bursts
+from oddsmith_core.calibration.selection_bias import fair_probabilities
 from oddsmith_core.training.audits import Audits
 from tests.core.windows import rows_of
 
@@ -102,13 +102,8 @@ def test_a_burst_of_reported_mistakes_is_no_fair_sample(start):
 def test_a_run_that_goes_on_while_it_is_reported_is_no_fair_sample():
     probabilities = np.append(np.full(500, 0.3), np.linspace(0.6, 0.9, 100))
     positive = np.append(np.arange(500) % 10 < 3, np.ones(100, bool))
-    assert in_bursts(probabilities, positive, np.ones(600)).tolist() == [False] * 500 + [True] * 100
-
-
-def test_a_short_run_is_a_burst_only_until_a_negative_follows():
-    probabilities, positive = np.full(107, 0.05), (np.arange(107) >= 100) & (np.arange(107) < 106)
-    assert in_bursts(probabilities[:-1], positive[:-1], np.ones(106)).sum() == 6
-    assert not in_bursts(probabilities, positive, np.ones(107)).any()
+    fair = fair_probabilities(probabilities, positive, np.ones(600)) > 0.5
+    assert fair.tolist() == [True] * 500 + [False] * 100
 
 
 def test_a_jump_is_not_taken_for_a_swing_where_the_window_spans_few_lags():

@@ -29,6 +29,12 @@ def test_the_threshold_lies_just_above_a_cluster_of_hard_negatives(hard):
     assert np.sort(negatives)[-2] < calibration_of(negatives).threshold(1e-3) < 3
 
 
+@pytest.mark.parametrize(("count", "rate"), [(2000, 1e-3), (700, 3e-3)])
+def test_one_wrong_label_hardly_moves_the_threshold(count, rate):
+    negatives = np.append(np.random.default_rng(0).normal(-8, 1, count), 15)
+    assert calibration_of(negatives).threshold(rate) < -4
+
+
 @given(st.lists(st.floats(-30, 30), min_size=1, max_size=300))
 def test_a_lower_rate_never_has_a_lower_threshold(negatives):
     calibration = calibration_of(negatives)

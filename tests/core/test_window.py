@@ -13,7 +13,7 @@ from oddsmith_core.data.evidence import HEADER, pack
 from oddsmith_core.kernels.ragged import Ragged
 from oddsmith_core.training.tuning import FOLDS
 from oddsmith_core.training.window import Cutoff, Window
-from tests.core.windows import examples_of
+from tests.core.windows import examples_of, rows_of
 
 CONFIG = Config(unlabelled="negative", window_examples=4)
 
@@ -115,3 +115,10 @@ def test_folds_share_out_the_examples_whose_previews_came_before_a_restart(step)
         window.add(examples_of(times, 0, ids=np.arange(first, first + 50)), first + 1)
     shares = np.bincount(window.rows.folds[~window.rows.waiting], minlength=FOLDS) / 5000
     assert 0.05 < shares.min() <= shares.max() < 0.5
+
+
+@given(st.lists(st.integers(0, 4), min_size=1, max_size=60))
+def test_rows_in_time_order_are_each_wanted_row_once(times):
+    rows, wanted = rows_of(times, 0), np.arange(len(times)) % 3 > 0
+    order = rows.in_time_order(wanted)
+    assert sorted(order) == np.flatnonzero(wanted).tolist() and (np.diff(rows.times[order]) >= 0).all()

@@ -27,11 +27,12 @@ _DRIFTS = np.array([0.0, 0.0, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1])
 """The level's variance for each unit of Fisher information that passes."""
 _JUMP_RATES = np.array([0.0] + [1e-4] * 7)
 _FILTERS = (0.0,) * LANES
+"""Tells the kernel to read a float64 for each filter. There are as many filters as lanes."""
 _LOG_PRIOR = np.append(0.0, -2.0 * np.arange(len(_DRIFTS) - 1))
 _AGAINST_STILLNESS = np.append(7.0, np.zeros(len(_DRIFTS) - 1))
 """Nats against the filter that never moves, which would hold back a jump, unless forecasts keep failing."""
 _PAIRS = np.array(np.triu_indices(len(_DRIFTS)))
-"""A forecast is the mean of two filters', so that half of a change may be taken to pass and half to last."""
+"""A forecast is the mean of two filters', so it can follow half of a change."""
 _LARGEST_LEAD = 7.0
 """The most nats by which a forecast may trail the best in one block."""
 _LEARNING_RATE = 0.3

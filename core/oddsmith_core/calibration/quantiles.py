@@ -90,7 +90,7 @@ def _quantiles_with_tail(rising: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """The highest quantiles are at least those of an exponential tail (Weissman 1978).
 
     Otherwise they are too low whenever a few examples happen to be, and no rate below one in so many examples
-    could be kept. The tail's scale is from the median of the top scores' spacings, so no one gap decides it.
+    could be kept. Its scale and its start are medians, so that no one wrong label decides them.
     """
     quantiles, size = _quantiles(rising, counts), min(_SPACINGS, int(_TAIL_SHARE * len(rising)))
     if size < _FEWEST_SPACINGS:
@@ -99,5 +99,5 @@ def _quantiles_with_tail(rising: np.ndarray, counts: np.ndarray) -> np.ndarray:
     spacings = -np.diff(top) / (np.diff(np.log(shares)) + 1e-12)
     scale, rarities = np.median(spacings) / np.log(2), -np.log(np.maximum(1 - _LEVELS, _RAREST))
     # It starts from the very highest scores, since a tail is often lighter there than below them.
-    tail = top[:_ANCHORS].mean() + scale * (np.log(shares[:_ANCHORS]).mean() + rarities)
+    tail = np.median((top + scale * np.log(shares))[:_ANCHORS]) + scale * rarities
     return np.where(shares[_ANCHORS - 1] > 1 - _LEVELS, np.maximum(tail, quantiles), quantiles)

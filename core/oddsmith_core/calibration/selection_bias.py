@@ -20,7 +20,7 @@ _HANDICAP = 0.8
 """On the selected states' likelihoods, so that they do not win where the model is no better than chance."""
 _MOST_WEIGHT = 20.0
 _RUN = 5
-_BURST_LABELS, _NEWEST_BURST_LABELS, _BURST_NATS = 20, 3, 10.0
+_BURST_LABELS, _BURST_NATS = 20, 10.0
 
 
 def fair_probabilities(probabilities: np.ndarray, right: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -28,8 +28,11 @@ def fair_probabilities(probabilities: np.ndarray, right: np.ndarray, weights: np
 
     A probability of NaN, or a weight of 0, says nothing.
     """
-    weights = np.minimum(weights, _MOST_WEIGHT, dtype=np.float64)
-    return _smooth(probabilities.astype(np.float64), right, weights)
+    probabilities, weights = (
+        probabilities.astype(np.float64),
+        np.minimum(weights, _MOST_WEIGHT, dtype=np.float64),
+    )
+    return _smooth(probabilities, right, weights) * ~_in_bursts(probabilities, right, weights)
 
 
 def among_mistakes(mistaken: np.ndarray) -> np.ndarray:
@@ -48,17 +51,15 @@ def among_mistakes(mistaken: np.ndarray) -> np.ndarray:
     return mistaken & (np.convolve(runs, np.ones(_RUN)) > 0)
 
 
-def in_bursts(probabilities: np.ndarray, right: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Unbroken runs of positives that were a surprise as a whole, and are long or have not ended.
+def _in_bursts(probabilities: np.ndarray, right: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Long unbroken runs of positives that were a surprise as a whole.
 
     A burst that goes on while it is reported is soon published as likelier than not, and its labels would
     then pass for those of a higher level. In a fair sample, a run's log loss is 1 on average.
     """
     runs = np.cumsum(~right)
     losses = -np.log(np.nan_to_num(probabilities, nan=1.0).clip(1e-9)) * np.minimum(weights, 1) * right
-    lengths = np.bincount(runs, right)
-    fewest = np.where(np.arange(len(lengths)) == len(lengths) - 1, _NEWEST_BURST_LABELS, _BURST_LABELS)
-    bursts = (lengths >= fewest) & (np.bincount(runs, losses) > _BURST_NATS)
+    bursts = (np.bincount(runs, right) >= _BURST_LABELS) & (np.bincount(runs, losses) > _BURST_NATS)
     return bursts[runs] & right
 
 

@@ -42,8 +42,3 @@ def log_losses(log_odds: np.ndarray, labels: np.ndarray) -> np.ndarray:
 def logit(probabilities: np.ndarray) -> np.ndarray:
     """The inverse of `sigmoid`, as far as float32 tells a probability from 0 and 1."""
     return np.log(np.maximum(probabilities, 1e-30) / np.maximum(1 - probabilities, 6e-8))
-
-
-def among_kept(probabilities: np.ndarray, thinning: float) -> np.ndarray:
-    """The chances of a positive in a sample that keeps one negative in `thinning`."""
-    return probabilities * thinning / (1 + probabilities * (thinning - 1))

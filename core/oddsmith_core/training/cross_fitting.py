@@ -13,8 +13,8 @@ import numpy as np
 from oddsmith_core.calibration.level import matching_shift
 from oddsmith_core.calibration.normalizer import Normalizer, probabilities_of
 from oddsmith_core.calibration.quantiles import Calibration
-from oddsmith_core.calibration.selection_bias import fair_probabilities, in_bursts
-from oddsmith_core.data.logits import among_kept, has_two_classes, log_losses, logit
+from oddsmith_core.calibration.selection_bias import fair_probabilities
+from oddsmith_core.data.logits import has_two_classes, log_losses, logit
 from oddsmith_core.data.metrics import entropy, losses
 from oddsmith_core.features.changes import ChangePoints
 from oddsmith_core.features.pairs import Pairs
@@ -48,17 +48,16 @@ class HeldOut(NamedTuple):
     """Whether a row's count features are like those that will serve."""
 
 
-def fair_rows(rows: WindowRows, weights: np.ndarray, thinning: float) -> np.ndarray:
+def fair_rows(rows: WindowRows, weights: np.ndarray) -> np.ndarray:
     """Whether each row is of a fair sample, as far as its label and its published probability tell.
 
-    Users report messages. Elsewhere, a stretch of unlikely labels is rather a jump of the base rate, unless
-    it has no negative at all.
+    Users report messages. Elsewhere, a stretch of unlikely labels is rather a jump of the base rate.
     """
+    if not rows.are_texts:
+        return np.ones(len(rows), np.bool_)
     order, fair = rows.in_time_order(weights > 0), np.ones(len(rows), np.bool_)
-    published, right = rows.served["probability"][order], (rows.labels == rows.served["choice"])[order]
-    fair[order] = ~in_bursts(among_kept(published, thinning), right, weights[order])
-    if rows.are_texts:
-        fair[order] &= fair_probabilities(published, right, weights[order]) > 0.5
+    right = rows.labels == rows.served["choice"]
+    fair[order] = fair_probabilities(rows.served["probability"][order], right[order], weights[order]) > 0.5
     return fair | rows.audited
 
 
@@ -113,7 +112,7 @@ def fit_later_stages(
     def levels_under(scores: np.ndarray) -> np.ndarray:
         if not (binary and tuning.level):
             return np.zeros(len(rows))
-        return tracking.track(rows, scores[:, 0], weights, context.now)[0]
+        return tracking.levels_of(rows, scores[:, 0], weights, context.now)
 
     # Each stage goes into `fitted`, and puts its out-of-fold scores in `scores`. `levels` are their offsets.
     scores, levels, folds = log_odds.copy(), levels_under(log_odds), periods_of(len(rows)) % FOLDS

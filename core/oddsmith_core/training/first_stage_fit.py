@@ -169,7 +169,7 @@ class _LaneModels:
         self._examples = _by_lane(contenders)
         self._examples[np.arange(len(rows)), 1 + rows.folds] = 0
         self._words = WordPriors(design, rows.labels, self._examples, context.outputs)
-        self._words.factors[:, len(design.keys) - len(tails) :] *= tails[:, None]
+        self._tails = np.append(np.ones(len(design.keys) - len(tails), np.float32), tails)
         self.weights = aligned_zeros((context.outputs, len(design.keys), LANES), np.float32)
 
     def start(
@@ -212,7 +212,7 @@ class _LaneModels:
     def _prior(self, priors: Priors) -> tuple[np.ndarray, np.ndarray]:
         """Each weight's own precision, and its mean times its precision, with the memory's."""
         groups = self._design.groups
-        precisions = _precisions(self._context, priors, groups, self._expansion)[groups.members]
+        precisions = _precisions(self._context, priors, groups, self._expansion)[groups.members] * self._tails
         weighted_means = self._words.added_to(self._old_weighted_means, precisions)
         return self._words.factors * precisions[:, None], weighted_means
 

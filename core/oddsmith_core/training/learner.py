@@ -106,7 +106,7 @@ class Learner:
         tracked[recent] = self._tracked(
             predictor, state, rows[recent], scores.leave_one_out[recent], fair[recent]
         )
-        level = tracking.track(rows, tracked, weights, basis.now)[1]
+        level = tracking.present_level(rows, tracked, weights, basis.now)
 
         rate, kept = float(state.decay.rates(known, len(rows))[0]), ~leaving
         figures = {
@@ -154,7 +154,7 @@ class Learner:
             ~self.reports.chosen,
             slice(max(old - _CONTEXT_ROWS, 0), None),
         )
-        fair[recent] &= self._fair(rows[recent], weights[recent], sweep.scale, sweep.audits)
+        fair[recent] &= self._fair(rows[recent], weights[recent], sweep.audits)
 
         gained, lost = last.gained(rows, weights), last.lost(rows) * (context.outputs == 1)
         chosen, changed, gains = _to_learn(rows, gained, lost, whole, first, last.level.shift, context.random)
@@ -175,9 +175,7 @@ class Learner:
 
         predictor = Predictor(sweep.model, first)
         tracked = np.append(last.tracked, self._tracked(predictor, state, rows[old:], log_odds, fair[old:]))
-        # A burst is known for one only once it is long, and then its first labels go too.
-        tracked[recent][~fair[recent]] = np.nan
-        level = tracking.track(rows, tracked, weights, now_of(rows))[1]
+        level = tracking.present_level(rows, tracked, weights, now_of(rows))
         learned = np.where(gained > 0, weights, weights - gained)
         fit = FitCache(sweep, posterior, level, rows.labels.copy(), learned, tracked)
         return self._candidate(state, fit, window, number, weights, fair, optimism, None)
@@ -194,7 +192,7 @@ class Learner:
         if np.count_nonzero(np.bincount(rows.labels[weights > 0])) < 2:
             raise TooEarly("The slower labels have not come yet for any event of the window.")
         audits = Audits(rows, last.sweep.agreeing if last else rows.audited[:0])
-        fair = self._fair(rows, weights, scale, audits) & ~self.reports.chosen
+        fair = self._fair(rows, weights, audits) & ~self.reports.chosen
         if not cross_fitting.enough_to_calibrate(rows.labels[fair & (weights > 0)]):
             fair[:] = True
         leaving, left = window.leaving(delay_weights >= 0.5)
@@ -256,12 +254,12 @@ class Learner:
             return state, (~rows.waiting).astype(np.float32)
         return with_delays(state, rows, self.config, first_stage, level, sweep)
 
-    def _fair(self, rows: WindowRows, weights: np.ndarray, scale: WeightScale, audits: Audits) -> np.ndarray:
+    def _fair(self, rows: WindowRows, weights: np.ndarray, audits: Audits) -> np.ndarray:
         if audits.enough:
             return rows.audited.copy()
         if self.config.unlabelled == "negative" or not self.tuning.fairness:
             return np.ones(len(rows), np.bool_)
-        return cross_fitting.fair_rows(rows, weights, scale.thinning)
+        return cross_fitting.fair_rows(rows, weights)
 
     def _model_of(self, first: FirstStage, scale: WeightScale) -> Model:
         """With no later stage, and no number yet."""

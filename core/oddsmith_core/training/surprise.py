@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from oddsmith_core.data.feature_keys import EVERY_EVENT, VALUE, VALUE_BITS, without_digits
-from oddsmith_core.data.logits import among_kept
 from oddsmith_core.features.changes import ChangePoint
 from oddsmith_core.kernels.hash_table import KeyTable
 from oddsmith_core.kernels.jit import inline, kernel
@@ -70,7 +69,7 @@ def surprise(rows: WindowRows, weights: np.ndarray, thinning: float = 1.0) -> Su
     probabilities = rows.served["probability"].astype(np.float64)
     # Such an example is still one draw, so the test is of the odds among those that were kept.
     weights = np.where(np.isnan(probabilities), 0, weights / np.where(rows.labels == 0, thinning, 1))
-    expected = np.nan_to_num(among_kept(probabilities, thinning))
+    expected = np.nan_to_num(probabilities * thinning / (1 + probabilities * (thinning - 1)))
     right = rows.labels == rows.served["choice"]
     amounts = np.column_stack(
         [weights, weights * right, weights * expected, weights > 0, weights**2 * right, weights**2 * ~right]

@@ -11,6 +11,7 @@ import numpy as np
 from oddsmith_core.calibration import level
 from oddsmith_core.data.logits import logit
 from oddsmith_core.model.predict import Predictor
+from oddsmith_core.training.bursts import newest_burst
 from oddsmith_core.training.state import SweepHistory
 from oddsmith_core.training.window import WindowRows
 
@@ -20,16 +21,29 @@ class Level(NamedTuple):
     dispersion: float = 1.0
 
 
-def track(
-    rows: WindowRows, log_odds: np.ndarray, weights: np.ndarray, now: float
-) -> tuple[np.ndarray, Level]:
-    """The level at each row, and now. Rows whose log-odds are NaN are left out."""
+def levels_of(rows: WindowRows, log_odds: np.ndarray, weights: np.ndarray, now: float) -> np.ndarray:
+    """The level at each row. Rows whose log-odds are NaN are left out."""
     levels, order = np.zeros(len(rows), np.float32), rows.in_time_order((weights > 0) & ~np.isnan(log_odds))
+    if len(order):
+        levels[order] = _track(rows, order, log_odds, weights, now).levels
+    return levels
+
+
+def present_level(rows: WindowRows, log_odds: np.ndarray, weights: np.ndarray, now: float) -> Level:
+    """The level that serves. A burst that no other labels have followed says nothing of other events."""
+    order = rows.in_time_order((weights > 0) & ~np.isnan(log_odds))
     if not len(order):
-        return levels, Level()
-    found = level.track(log_odds[order], rows.labels[order] == 1, weights[order], rows.times[order], now)
-    levels[order] = found.levels
-    return levels, Level(float(found.levels[-1]), found.dispersion)
+        return Level()
+    if burst := newest_burst(rows, order):
+        order, now = order[:-burst], now - (rows.times[order[-1]] - rows.times[order[-burst - 1]])
+    found = _track(rows, order, log_odds, weights, now)
+    return Level(float(found.levels[-1]), found.dispersion)
+
+
+def _track(
+    rows: WindowRows, order: np.ndarray, log_odds: np.ndarray, weights: np.ndarray, now: float
+) -> level.Track:
+    return level.track(log_odds[order], rows.labels[order] == 1, weights[order], rows.times[order], now)
 
 
 def calibrated(

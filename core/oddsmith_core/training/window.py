@@ -17,7 +17,7 @@ from oddsmith_core.data.logits import outputs_for
 from oddsmith_core.features.mail.likeness import are_mail
 from oddsmith_core.kernels.hash_table import KeyTable
 from oddsmith_core.kernels.jit import kernel
-from oddsmith_core.kernels.mixing import GOLDEN
+from oddsmith_core.kernels.mixing import GOLDEN, mix
 from oddsmith_core.kernels.ragged import Ragged
 from oddsmith_core.training.tuning import FOLDS
 
@@ -69,9 +69,14 @@ class WindowRows(Batch):
         return np.arange(len(self) - 1, -1, -(len(self) // most + 1))[::-1]
 
     def in_time_order(self, wanted: np.ndarray) -> np.ndarray:
-        """The indices of the `wanted` rows. Labels' delays can make this far from the order of the rows."""
+        """The indices of the `wanted` rows. Labels' delays can make this far from the order of the rows.
+
+        Rows of one time are shuffled. They came in the order of their labels, which can be class by class.
+        """
         indices = np.flatnonzero(wanted)
-        return indices[self.times[indices].argsort(kind="stable")]
+        indices = indices[self.times[indices].argsort(kind="stable")]
+        _shuffle_ties(indices, self.times, self.ids)
+        return indices
 
     def affordable(self, keys: int) -> int:
         """How many rows have about so many keys."""
@@ -410,3 +415,16 @@ def _match(
         targets[i], waiting[row] = row, previews[i]
         latest[event] = -1 if labels[i] == NO_LABEL else row
     return targets, new[:count], settled
+
+
+@kernel
+def _shuffle_ties(order: np.ndarray, times: np.ndarray, ids: np.ndarray) -> None:
+    """Fisher and Yates's shuffle within each run of equal times. The ids are its random numbers."""
+    first = 0
+    for at, row in enumerate(order):
+        if times[row] != times[order[first]]:
+            first = at
+        other = first + np.int64(
+            (mix(ids[row]) >> np.uint64(32)) * np.uint64(at - first + 1) >> np.uint64(32)
+        )
+        order[at], order[other] = order[other], row
