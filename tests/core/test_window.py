@@ -118,7 +118,7 @@ def test_folds_share_out_the_examples_whose_previews_came_before_a_restart(step)
 
 
 @given(st.lists(st.integers(0, 4), min_size=1, max_size=60))
-def test_rows_in_time_order_are_each_wanted_row_once(times):
+def test_shuffling_ties_keeps_each_wanted_row_and_the_order_of_times(times):
     rows, wanted = rows_of(times, 0), np.arange(len(times)) % 3 > 0
-    order = rows.in_time_order(wanted)
+    order = rows.with_ties_shuffled(wanted)
     assert sorted(order) == np.flatnonzero(wanted).tolist() and (np.diff(rows.times[order]) >= 0).all()

@@ -55,7 +55,7 @@ def fair_rows(rows: WindowRows, weights: np.ndarray) -> np.ndarray:
     """
     if not rows.are_texts:
         return np.ones(len(rows), np.bool_)
-    order, fair = rows.in_time_order(weights > 0), np.ones(len(rows), np.bool_)
+    order, fair = rows.with_ties_shuffled(weights > 0), np.ones(len(rows), np.bool_)
     right = rows.labels == rows.served["choice"]
     fair[order] = fair_probabilities(rows.served["probability"][order], right[order], weights[order]) > 0.5
     return fair | rows.audited

@@ -23,7 +23,10 @@ class Level(NamedTuple):
 
 def levels_of(rows: WindowRows, log_odds: np.ndarray, weights: np.ndarray, now: float) -> np.ndarray:
     """The level at each row. Rows whose log-odds are NaN are left out."""
-    levels, order = np.zeros(len(rows), np.float32), rows.in_time_order((weights > 0) & ~np.isnan(log_odds))
+    levels, order = (
+        np.zeros(len(rows), np.float32),
+        rows.with_ties_shuffled((weights > 0) & ~np.isnan(log_odds)),
+    )
     if len(order):
         levels[order] = _track(rows, order, log_odds, weights, now).levels
     return levels
@@ -31,7 +34,7 @@ def levels_of(rows: WindowRows, log_odds: np.ndarray, weights: np.ndarray, now: 
 
 def present_level(rows: WindowRows, log_odds: np.ndarray, weights: np.ndarray, now: float) -> Level:
     """The level that serves. A burst that no other labels have followed says nothing of other events."""
-    order = rows.in_time_order((weights > 0) & ~np.isnan(log_odds))
+    order = rows.with_ties_shuffled((weights > 0) & ~np.isnan(log_odds))
     if not len(order):
         return Level()
     if burst := newest_burst(rows, order):

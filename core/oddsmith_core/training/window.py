@@ -69,12 +69,13 @@ class WindowRows(Batch):
         return np.arange(len(self) - 1, -1, -(len(self) // most + 1))[::-1]
 
     def in_time_order(self, wanted: np.ndarray) -> np.ndarray:
-        """The indices of the `wanted` rows. Labels' delays can make this far from the order of the rows.
-
-        Rows of one time are shuffled. They came in the order of their labels, which can be class by class.
-        """
+        """The indices of the `wanted` rows. Labels' delays can make this far from the order of the rows."""
         indices = np.flatnonzero(wanted)
-        indices = indices[self.times[indices].argsort(kind="stable")]
+        return indices[self.times[indices].argsort(kind="stable")]
+
+    def with_ties_shuffled(self, wanted: np.ndarray) -> np.ndarray:
+        """`in_time_order`, for what reads runs of labels. Rows of one time may have come class by class."""
+        indices = self.in_time_order(wanted)
         _shuffle_ties(indices, self.times, self.ids)
         return indices
 
