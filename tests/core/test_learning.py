@@ -229,12 +229,23 @@ def test_a_burst_of_reports_raises_its_own_kind_of_event_and_no_other(reports, c
     assert probabilities[later & run].mean() > (0.7 if reports > 100 else 0.15)
 
 
+@pytest.mark.parametrize("uploaded", [0, 1])
+def test_one_class_that_is_uploaded_daily_gives_no_daily_rhythm(uploaded):
+    stream, days = clicks(8000, base=-2.0), np.arange(8000) / 500
+    label_times = np.where(stream.labels == uploaded, (days // 1 + 1) * 86400 + 600, days * 86400 + 60)
+    probabilities = replayed(replace(stream, times=days * 86400, label_times=label_times))[0].probabilities
+    for quarter in range(4):
+        own = (days > 11) & (days % 1 * 4 // 1 == quarter)
+        assert probabilities[own].mean() == pytest.approx(stream.truth[own].mean(), rel=0.15)
+
+
 @pytest.mark.parametrize("shift", [5, 20])
 def test_a_jump_to_nearly_all_positives_is_no_burst(shift):
     rows = np.arange(5000)
     site = np.random.default_rng(0).integers(0, 30, len(rows))
     stream = stream_of(
-        {"site": names(site), "day": names(rows // 1000)}, np.sin(site) - 2 + shift * (rows >= 4000)
+        {"site": names(site), "day": names(rows // 1000), "region": names(rows % 5 * (rows < 4000))},
+        np.sin(site) - 2 + shift * (rows >= 4000),
     )
     assert replayed(stream)[0].probabilities[4200:].mean() == pytest.approx(
         stream.truth[4200:].mean(), abs=0.05

@@ -30,6 +30,7 @@ def test_periods_end_where_a_burst_begins_and_ends(start):
 @given(st.lists(st.tuples(st.integers(0, 5), st.integers(-1, 1), st.sampled_from([0, 1, 1e6])), min_size=1))
 def test_rows_of_one_time_share_a_period_and_no_period_is_empty(rows):
     times, labels, weights = np.array(rows).T
+    weights[0] = 1
     periods = Periods.of(times, labels.astype(np.int16), weights, lag=0)
     assert {*periods.codes} == {*range(periods.count)}
     assert len({*zip(times, periods.codes, strict=True)}) == len({*times})

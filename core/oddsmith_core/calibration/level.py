@@ -30,7 +30,7 @@ _FILTERS = (0.0,) * LANES
 """Tells the kernel to read a float64 for each filter. There are as many filters as lanes."""
 _LOG_PRIOR = np.append(0.0, -2.0 * np.arange(len(_DRIFTS) - 1))
 _AGAINST_STILLNESS = np.append(7.0, np.zeros(len(_DRIFTS) - 1))
-"""Nats against the filter that never moves, which would hold back a jump, unless forecasts keep failing."""
+"""Nats against the filter that never moves, which holds back a jump. They are waived under dispersion."""
 _PAIRS = np.array(np.triu_indices(len(_DRIFTS)))
 """A forecast is the mean of two filters', so it can follow half of a change."""
 _LARGEST_LEAD = 7.0

@@ -36,7 +36,9 @@ _LEAST_EVIDENCE = 10.0
 """Nats, for a field to have a frailty."""
 _MOST_FIELDS = 2
 _MOST_SILENT = 300_000
-_BATCH_LABELS = 20
+_BATCH_LABELS, _FEWEST_UPLOADS = 20, 3
+_SHORTEST_PAUSE = 1.0
+"""Seconds. An upload has shorter pauses within it."""
 _GOLDEN = (5**0.5 - 1) / 2
 _NEGLIGIBLE = 1e-3
 _SAMPLED_LABELS, _GRID = 20_000, 256
@@ -216,21 +218,31 @@ def _arrived(elapsed: np.ndarray, whole: float, frailties: Sequence[np.ndarray])
     )
 
 
-def _delays_before_upload(times: np.ndarray, label_times: np.ndarray) -> np.ndarray:
-    """Labels that come in a batch after a pause arose during it, so they are spread evenly over it."""
+def _uploads(label_times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The pause before each batch of labels, and before each label's own batch, or 0 if it came in none."""
     order = label_times.argsort(kind="stable")
     came = label_times[order]
     pauses = np.diff(came, prepend=came[0])
     later = came[np.minimum(np.arange(len(came)) + _BATCH_LABELS, len(came) - 1)]
-    starts_batch = (pauses > 10 * (later - came)) & (np.arange(len(came)) + _BATCH_LABELS < len(came))
+    starts_batch = pauses > np.maximum(10 * (later - came), _SHORTEST_PAUSE)
+    starts_batch[-_BATCH_LABELS:] = False
     first = np.maximum.accumulate(np.where(starts_batch, np.arange(len(came)), 0))
     waited = np.empty(len(came))
     waited[order] = np.where(came - came[first] < pauses[first] / 4, pauses[first], 0.0)
-    return (
-        label_times
-        - times
-        - np.minimum(waited, label_times - times) * (np.arange(1, len(came) + 1) * _GOLDEN % 1)
-    )
+    return pauses[starts_batch], waited
+
+
+def _delays_before_upload(times: np.ndarray, label_times: np.ndarray) -> np.ndarray:
+    """Labels that come in a batch after a pause arose during it, so they are spread evenly over it."""
+    delays, waited = label_times - times, _uploads(label_times)[1]
+    return delays - np.minimum(waited, delays) * (np.arange(1, len(times) + 1) * _GOLDEN % 1)
+
+
+def _upload_period(label_times: np.ndarray) -> float:
+    """The time between uploads, if most labels come in regular ones, or else 0."""
+    pauses, waited = _uploads(label_times)
+    period = float(np.median(waited))
+    return period if np.count_nonzero(np.abs(pauses - period) < period / 10) >= _FEWEST_UPLOADS else 0.0
 
 
 class _Em:
@@ -318,6 +330,8 @@ class Truncation:
     ages: np.ndarray = field(default_factory=lambda: np.zeros(1))
     arrived: np.ndarray = field(default_factory=lambda: np.ones((1, 1)))
     """For each class: the share of its labels that have come at each age."""
+    upload_period: float = 0.0
+    """Younger events do not count. They have all of one class's labels or none, whatever their age."""
 
     @classmethod
     def fit(cls, rows: WindowRows, classes: int) -> "Truncation":
@@ -333,14 +347,15 @@ class Truncation:
         delays, ages = _rounded(rows.label_times[labelled] - times), _rounded(clock_of(rows) - times)
         grid = np.unique(np.sort(delays)[np.linspace(0, len(delays) - 1, _GRID).astype(np.intp)])
         pooled = _lynden_bell(delays, ages, grid)
-        arrived = np.tile(pooled, (classes, 1))
+        arrived, period = np.tile(pooled, (classes, 1)), 0.0
         for label in np.unique(labels).tolist() if len(grid) > 1 else ():
             own = labels == label
             found = _lynden_bell(delays[own], ages[own], grid)
             # Kolmogorov and Smirnov's test, so that chance alone thins nothing.
             if np.abs(found - pooled).max() > 2 * np.sqrt(1 / own.sum() - 1 / len(own)):
                 arrived[label] = found
-        return cls(grid, arrived)
+                period = max(period, _upload_period(rows.label_times[labelled[own]]))
+        return cls(grid, arrived, min(period, float(grid[-1])))
 
     def weights(self, rows: WindowRows, clock: float) -> np.ndarray:
         weights = np.ones(len(rows), np.float32)
@@ -349,6 +364,7 @@ class Truncation:
             places = (self.ages.searchsorted(_rounded(clock - rows.times[young]), "right") - 1).clip(0)
             own = self.arrived[rows.labels[young].clip(0), places]
             weights[young] = (self.arrived.min(axis=0)[places] + 1e-9) / (own + 1e-9)
+            weights[young[clock - rows.times[young] < self.upload_period]] = 0
         return weights * (weights > _NEGLIGIBLE)
 
     def quantiles(self, label: int, shares: Sequence[float]) -> list[float]:

@@ -21,6 +21,7 @@ from oddsmith_core.maxent.design_matrix import Design, Groups
 from oddsmith_core.maxent.solver import Solver
 from oddsmith_core.model.first_stage import FirstStage
 from oddsmith_core.training.admission import Admission, FitContext
+from oddsmith_core.training.bursts import newest_burst
 from oddsmith_core.training.delays import lag_of
 from oddsmith_core.training.memory import Memory
 from oddsmith_core.training.periods import Periods
@@ -96,7 +97,7 @@ def sweep(
         keys = Ragged.from_lengths(keys.lengths * present, keys[present].values)
     periods = Periods()
     if context.outputs == 1 and context.tuning.period_intercepts:
-        periods = Periods.of(rows.times, rows.labels, contenders[0], lag_of(rows, contenders[0]))
+        periods = _periods_of(rows, contenders[0])
     design = Design(chain(expansion.parts(keys, rows.times), periods.parts()), len(rows), admission)
     own, places = slice(len(design.keys) - periods.count), remembered.find(design.keys)
 
@@ -145,6 +146,13 @@ def sweep(
     )
     lane_models = FirstStage(expansion, KeyTable.of(design.keys[own]), np.ascontiguousarray(fitted[:, own]))
     return SweepResult(posterior, lane_models, scores, priors, strengths, memory)
+
+
+def _periods_of(rows: WindowRows, weights: np.ndarray) -> Periods:
+    """A burst that the level leaves out gets no period of its own, so that its values learn from it."""
+    order, placing = rows.with_ties_shuffled(weights > 0), weights.copy()
+    placing[order[len(order) - newest_burst(rows, order) :]] = 0
+    return Periods.of(rows.times, rows.labels, placing, lag_of(rows, weights))
 
 
 class _LaneModels:

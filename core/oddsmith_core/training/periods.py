@@ -1,7 +1,7 @@
 """The periods of a sweep.
 
 With two classes each period of time has an intercept of its own, which is not served. A change in the base
-rate then moves no feature's weight, and is left to the tracker of the level. That can follow nothing quicker
+rate then moves no feature's weight, and is left to the tracker of the level. That follows nothing quicker
 than the labels' lag, so a period lasts several lags, unless the base rate jumps within it.
 """
 
@@ -33,8 +33,9 @@ class Periods:
 
     @classmethod
     def of(cls, times: np.ndarray, labels: np.ndarray, weights: np.ndarray, lag: float) -> "Periods":
+        """Only rows with a weight place the borders."""
         rarer = np.bincount(labels.clip(0), minlength=2).min()
-        ordered = np.sort(times[:: len(times) // _SAMPLED_ROWS + 1])
+        ordered = np.sort(times[weights > 0][:: np.count_nonzero(weights) // _SAMPLED_ROWS + 1])
         followed = (ordered[-1] - ordered[0]) / (LAGS_PER_PERIOD * lag) if lag else np.inf
         count = _SLICES * (int(min(rarer // _LABELS_PER_PERIOD, followed, _MOST_PERIODS - 1)) + 1)
         slices = ordered[len(ordered) * np.arange(1, count) // count].searchsorted(times)
@@ -53,9 +54,10 @@ class Periods:
         return [FeaturePart(0, keys, NO_VALUES)] if self.count else []
 
     def factors(self, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """On each intercept's precision. They give its prior heavy tails, so it takes up all of a rare burst.
+        """Multipliers of the intercepts' precisions, which are small for outlying periods.
 
-        Otherwise the hour of the day would take up part of that, and repeat it every day.
+        Such an intercept takes up all of a rare burst. Otherwise the hour of the day would take up part of
+        it, and repeat that every day.
         """
         if not self.count:
             return np.ones(0, np.float32)
@@ -67,7 +69,7 @@ class Periods:
         return (1 / (1 + (departures / (_OUTLYING * np.median(departures) + 0.2)) ** 4)).astype(np.float32)
 
     def intercepts(self, weights: np.ndarray, lanes: np.ndarray | int) -> np.ndarray | np.float32:
-        """Each row's in its lane, as a column."""
+        """Each row's intercept in its lane, as a column."""
         return weights[0, self.codes - self.count, lanes][:, None] if self.count else np.float32(0)
 
 

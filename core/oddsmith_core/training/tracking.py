@@ -38,6 +38,7 @@ def present_level(rows: WindowRows, log_odds: np.ndarray, weights: np.ndarray, n
     if not len(order):
         return Level()
     if burst := newest_burst(rows, order):
+        # `now` moves back too, so that the labels' lag stays what it is.
         order, now = order[:-burst], now - (rows.times[order[-1]] - rows.times[order[-burst - 1]])
     found = _track(rows, order, log_odds, weights, now)
     return Level(float(found.levels[-1]), found.dispersion)

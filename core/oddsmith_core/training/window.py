@@ -74,7 +74,7 @@ class WindowRows(Batch):
         return indices[self.times[indices].argsort(kind="stable")]
 
     def with_ties_shuffled(self, wanted: np.ndarray) -> np.ndarray:
-        """`in_time_order`, for what reads runs of labels. Rows of one time may have come class by class."""
+        """Like `in_time_order`, but ties are shuffled, since they may have come sorted by class."""
         indices = self.in_time_order(wanted)
         _shuffle_ties(indices, self.times, self.ids)
         return indices
