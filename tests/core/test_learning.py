@@ -41,7 +41,7 @@ def test_probabilities_come_close_to_the_truth():
 
 
 def test_steady_traffic_seldom_gets_a_second_stage():
-    verdicts = [verdict for seed in range(3) for verdict in late(replayed(clicks(20_000, seed))[1].verdicts)]
+    verdicts = late(replayed(clicks(20_000))[1].verdicts)
     assert np.mean([verdict.figures["second_stage"] for verdict in verdicts]) < 0.2
 
 

@@ -40,7 +40,7 @@ _LEARNING_RATE = 0.3
 _SPANS, _LEAST_DISPERSION = 3, 5.0
 """The level is estimated in `_SPANS` spans of each label lag, since a rise and a fall cancel in one span."""
 _TYPICAL = 0.7
-"""The quantile at which the square of a standard normal variable is about 1. A jump or two lie above it."""
+"""The quantile at which the square of a standard normal variable is about 1."""
 _NEIGHBOURS = 8
 _SMALLEST_BLOCK, _GROWTH, _FEWEST_BLOCKS = 16, 1.1, 300
 
@@ -108,17 +108,17 @@ def _dispersion(likelihoods: np.ndarray, spans: np.ndarray) -> float:
     """The typical square of the level's change over a lag, in units of what chance explains, or else 1.
 
     Swings that are over before their labels come are noise, which makes each label worth less. A trend
-    is not, so the median change is taken off.
+    is not, so the median change is taken off. Nor is a jump, so the changes across one are left out.
     """
     sums = np.add.reduceat(likelihoods, np.unique(spans, return_index=True)[1])
-    if len(sums) < 2 * _SPANS:
+    if len(sums) <= 2 * _SPANS + 1:
         return 1.0
     best = sums[:, 1:-1].argmax(axis=1) + 1
     below, at, above = sums[np.arange(len(sums)), best + np.array([[-1], [0], [1]])]
     variances = 1 / np.maximum(2 * at - above - below, 1e-12)
     changes = best[_SPANS:] - best[:-_SPANS]
     squares = (changes - np.median(changes)) ** 2 / (variances[_SPANS:] + variances[:-_SPANS])
-    typical = float(np.quantile(squares, _TYPICAL, method="lower"))
+    typical = float(np.quantile(np.sort(squares)[: -_SPANS - 1], _TYPICAL, method="lower"))
     return _SPANS * typical if typical > _LEAST_DISPERSION else 1.0
 
 

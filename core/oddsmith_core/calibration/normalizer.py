@@ -17,7 +17,7 @@ _CLIP = 0.0005
 _SEGMENTS = 8
 _PENALTIES = np.array([1e6, 300.0, 30.0, 3.0, 0.3])
 _AGAINST_BENDS = 2.0
-"""Nats, for each step down the penalties. Otherwise chance alone would often put a zigzag ahead."""
+"""Nats, for each step down the penalties. Log-odds need few bends, and chance often favours a zigzag."""
 _FLATTEST = 0.01
 _SOFT_FROM = 12.0
 """Larger log-odds are squeezed to below twice this, so that no probability rounds to 0 or 1, or ties."""
@@ -42,6 +42,7 @@ class Normalizer:
         weights: np.ndarray,
         folds: np.ndarray,
         counted: bool = False,
+        against_bends: float = _AGAINST_BENDS,
     ) -> "Normalizer":
         """Fit to held-out scores. `folds` are small integers. If `counted`, a weight counts rows."""
         scores = scores.astype(np.float64)
@@ -55,7 +56,7 @@ class Normalizer:
         # Unlike a clip, this puts a broken model's NaN in a bin that exists.
         placed = np.fmin(np.fmax((scores - centre) / spread, -1), 1)
         counts = weights.astype(np.float64) if counted else _as_counts(weights.astype(np.float64), positive)
-        knots, heights = _fit(placed, positive, counts, folds.astype(np.uint8))
+        knots, heights = _fit(placed, positive, counts, folds.astype(np.uint8), against_bends)
         return cls(centre + spread * knots, heights)
 
     def log_odds(self, scores: np.ndarray) -> np.ndarray:
@@ -104,7 +105,7 @@ def _as_counts(weights: np.ndarray, positive: np.ndarray) -> np.ndarray:
 
 
 def _fit(
-    scores: np.ndarray, positive: np.ndarray, weights: np.ndarray, folds: np.ndarray
+    scores: np.ndarray, positive: np.ndarray, weights: np.ndarray, folds: np.ndarray, against_bends: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Knots and their heights, for scores from -1 to 1."""
     by_fold = _bin(scores, positive, weights, folds, int(folds.max()) + 1)
@@ -125,7 +126,7 @@ def _fit(
     start = np.append(line[0], np.full(len(knots) - 1, line[1]))
     scale = 1 / max(line[1], 0.5) ** 2
     curves, losses = _curves(basis, by_fold, _PENALTIES * scale, start)
-    losses += _AGAINST_BENDS * np.arange(len(losses))
+    losses += against_bends * np.arange(len(losses))
     slopes = np.average(curves, axis=0, weights=np.exp(losses.min() - losses))
     heights = slopes[0] + np.append(0, (slopes[1:] * np.diff(knots)).cumsum())
     return knots, heights

@@ -89,12 +89,14 @@ def _normalizer(
     scores: np.ndarray, positive: np.ndarray, weights: np.ndarray, folds: np.ndarray
 ) -> Normalizer:
     columns = scores.shape[1]
+    # Any classifier's scores are as likely to need bends as not.
     return Normalizer.fit(
         scores.ravel(),
         positive.ravel(),
         weights.repeat(columns),
         folds.repeat(columns) % _FOLDS,
         counted=True,
+        against_bends=0.0,
     )
 
 

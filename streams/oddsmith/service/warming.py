@@ -21,6 +21,7 @@ from oddsmith_core.joining.watermark import PartitionClock
 from oddsmith_core.judging.slices import Slices
 from oddsmith_core.kernels.ragged import Ragged
 from oddsmith_core.model.forest import TreeInputs
+from oddsmith_core.model.stacker import Stacker
 from oddsmith_core.replay import Replay
 from oddsmith_core.sketch.count_features import STATISTICS
 from oddsmith_core.sketch.updates import split_counts
@@ -112,6 +113,7 @@ def _run_kernels_of_large_windows() -> None:
     forest, _ = boost(inputs, matrix, ones, ones, ones, numbers % 2, 1, np.random.default_rng(0))
     forest.scores(matrix)
     forest.terms(matrix, 1)
+    Stacker(1.0).terms(scores[:, None], features, Ragged.blank(_EVENTS, np.uint64), numbers)
     to_the_front(features, slot_table([]))
 
 
